@@ -1,0 +1,3 @@
+from hiertool.cli import main
+
+main()

@@ -1,0 +1,31 @@
+"""The `hiertool` command: parse, call one workflow, print. Workflows are imported late, to keep `--help` quick."""
+
+import errno
+import os
+import sys
+
+from hiertool.console import is_first_process
+from hiertool.errors import HiertoolError
+
+
+def _fail(message: str, code: int) -> None:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(code)
+
+
+def main() -> None:
+    from hiertool.cli.app import app
+
+    for stream, errors in ((sys.stdout, "surrogateescape"), (sys.stderr, "backslashreplace")):
+        stream.reconfigure(encoding="utf-8", errors=errors)  # type: ignore[union-attr]
+    if not is_first_process():
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+    try:
+        app(prog_name="hiertool")
+    except HiertoolError as error:
+        _fail(str(error), error.exit_code)
+    except MemoryError:
+        _fail("The computer ran out of memory. Lower --batch-size or --image-size.", 1)
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        _fail(f"{error}." + " Free some space; `hiertool cache clear` may help." * full, 1)

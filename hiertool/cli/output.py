@@ -1,0 +1,124 @@
+"""Results on standard output: a table for a terminal, JSON or CSV for a pipe."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import typer
+
+from hiertool.cli.options import Format
+
+Row = Mapping[str, Any]
+SHARES = (
+    "accuracy",
+    "probability",
+    "confidence",
+    "precision",
+    "recall",
+    "f1",
+    "share",
+    "unknown",
+    "consistency",
+    "_sd",
+)
+SIGNED_SHARES = ("change", "difference", "low", "high")
+
+
+def write(pieces: Iterable[str]) -> None:
+    """Write as the pieces come. A reader that has seen enough (`| head`) ends the command quietly."""
+    try:
+        for piece in pieces:
+            sys.stdout.write(piece)
+            sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit from None
+
+
+def cell(key: str, value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:+.2%}" if key in SIGNED_SHARES else f"{value:.2%}" if key.endswith(SHARES) else f"{value:.4g}"
+    if isinstance(value, list):
+        return ", ".join(cell(key, item) for item in value)
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))  # no escape codes from a file's name
+
+
+def table(rows: Iterable[Row], title: str | None = None, *, header: bool = True) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    if not (rows := list(rows)):
+        return
+    keys = [key for key in rows[0] if any(row.get(key) is not None for row in rows)]
+    shown = Table(title=title and Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, show_header=header)
+    for key in keys:
+        numeric = any(type(row.get(key)) in (int, float) for row in rows)
+        shown.add_column(Text(key.replace("_", " ")), justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        shown.add_row(*(Text(cell(key, row.get(key))) for key in keys))
+    console = Console(width=None if sys.stdout.isatty() else 200)
+    with console.capture() as captured:
+        console.print(shown)
+    write([captured.get()])
+
+
+def pairs(values: Row, title: str | None = None) -> None:
+    table(
+        ({"name": key.replace("_", " "), "value": cell(key, value)} for key, value in values.items()),
+        title,
+        header=False,
+    )
+
+
+def chosen(format: Format | None, piped: Format) -> Format:
+    return format or ("table" if sys.stdout.isatty() else piped)
+
+
+def _json(value: Any, indent: int | None = None) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=indent) + "\n"
+
+
+def _json_list(rows: Iterable[Row]) -> Iterable[str]:
+    yield "["
+    yield from (("," if number else "") + "\n" + _json(row)[:-1] for number, row in enumerate(rows))
+    yield "\n]\n"
+
+
+def rows(values: Iterable[Row], format: Format | None) -> None:
+    format = chosen(format, "csv")
+    if format == "table":
+        table(values)
+    elif format == "csv":
+        from hiertool.tables import csv_lines
+
+        write(csv_lines(values))
+    else:
+        write(map(_json, values) if format == "jsonl" else _json_list(values))
+
+
+def flattened(value: Any, name: str = "") -> dict[str, Any]:
+    """Nested values as one row, with dotted names."""
+    if not isinstance(value, dict | list):
+        return {name: value}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {key: leaf for k, item in items for key, leaf in flattened(item, f"{name}.{k}" if name else k).items()}
+
+
+def summary(
+    values: Row, format: Format | None, show: Callable[[Any], None] = pairs, csv_rows: Iterable[Row] | None = None
+) -> None:
+    format = chosen(format, "json")
+    if format == "table":
+        show(values)
+    elif format == "csv":
+        rows([flattened(values)] if csv_rows is None else csv_rows, format)
+    else:
+        write([_json(values, 2 if format == "json" else None)])

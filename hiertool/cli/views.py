@@ -1,0 +1,70 @@
+"""How the longer summaries look on a terminal."""
+
+from typing import Any
+
+from hiertool.cli.output import cell, pairs, table
+
+SHOWN_ROWS = 10
+FIGURES = (
+    "macro_accuracy",
+    "top5_accuracy",
+    "mistake_severity",
+    "hierarchical_f1",
+    "calibration_error",
+    "head_consistency",
+)
+
+
+def _some(rows: list[dict[str, Any]], title: str) -> None:
+    cut = f" (the first {SHOWN_ROWS}; --format json has all)" if len(rows) > SHOWN_ROWS else ""
+    table(rows[:SHOWN_ROWS], f"{title}: {len(rows)}{cut}")
+
+
+def _with_interval(key: str, value: float | None, interval: list[float] | None) -> str:
+    return cell(key, value) + (f" (95% interval {' to '.join(cell(key, end) for end in interval)})" if interval else "")
+
+
+def evaluation(result: dict[str, Any]) -> None:
+    figures = {"accuracy": _with_interval("accuracy", result["accuracy"], result["accuracy_interval"])}
+    figures |= {key: result[key] for key in FIGURES if key in result} | {"distance_at_5": result["distance_at_k"]["5"]}
+    pairs({"run": result["run"], "images": f"{result['images']:,} ({result['split']})"} | figures)
+    table(({"level": level["name"]} | level | {"name": None} for level in result["levels"]))
+    if back_off := result.get("back_off"):
+        shares = [{"answer": level["name"], "share": level["share"]} for level in reversed(back_off["levels"])]
+        title = f"Target {back_off['target']:.1%}: {cell('accuracy', back_off['accuracy'])} right"
+        table([*shares, {"answer": "unknown", "share": back_off["unknown"]}], title)
+    if baseline := result.get("baseline"):
+        difference = _with_interval("difference", baseline["difference"], baseline["interval"])
+        pairs(
+            {
+                "baseline": baseline["run"],
+                "accuracy": baseline["accuracy"],
+                "difference": difference,
+                "verdict": baseline["verdict"],
+            }
+        )
+        _some(
+            sorted((row for row in baseline["classes"] if row["change"]), key=lambda row: -abs(row["change"])),
+            "Classes that changed",
+        )
+        _some(baseline["corrected"], "Corrected")
+        _some(baseline["spoiled"], "Spoiled")
+
+
+def data_check(result: dict[str, Any]) -> None:
+    table(result["nodes"])
+    _some(result["unreadable"], "Unreadable files")
+    _some(result["unknown_labels"], "Labels not in the tree")
+    _some([{"leaf": leaf} for leaf in result["empty_leaves"]], "Leaves with no images")
+    _some(result["duplicates"], "Identical images across splits or labels")
+    _some([{"group": group} for group in result["groups_across_splits"]], "Groups in more than one split")
+    pairs({key: result[key] for key in ("data", "images", "levels", "problems")})
+
+
+def comparison(rows: list[dict[str, Any]]) -> None:
+    """A column for each recipe, since there are more figures than a terminal is wide."""
+    keys = [key for key in rows[0] if any(row[key] is not None for row in rows)]
+    lines = (
+        {"figure": key.replace("_", " ")} | {str(n): cell(key, row[key]) for n, row in enumerate(rows)} for key in keys
+    )
+    table(lines, header=False)

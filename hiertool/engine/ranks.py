@@ -1,0 +1,49 @@
+"""The processes of a job that torchrun started."""
+
+import atexit
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from torch import distributed
+
+from hiertool.engine.device import Device
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """`Ranks()` is one process on its own, and then nothing here communicates."""
+
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def join(cls, device: Device) -> "Ranks":
+        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+            return cls()
+        if not distributed.is_initialized():
+            # The others wait while one process decodes the images or trains a large branch.
+            distributed.init_process_group("nccl" if device.is_cuda else "gloo", timeout=timedelta(hours=12))
+            atexit.register(distributed.destroy_process_group)
+        return cls(distributed.get_rank(), distributed.get_world_size())
+
+    def gather(self, own: Result) -> list[Result]:
+        """Every process's value, in order of rank, in every process."""
+        values: list[Any] = [own] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, own)
+        return values
+
+    def first(self, work: Callable[[], Result]) -> Result:
+        """Do `work` in the first process alone. The others wait, and get its result."""
+        results: list[Any] = self.gather(work() if self.rank == 0 else None)
+        return results[0]
+
+    def share_out(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Do `work` on each item in one process only. All get all the results, in order."""
+        shares = self.gather([work(item) for item in items[self.rank :: self.size]])
+        return [shares[index % self.size][index // self.size] for index in range(len(items))]

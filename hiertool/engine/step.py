@@ -1,0 +1,123 @@
+"""One training step, tensors in and a tensor out: eager, or on CUDA replayed as a single graph."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from hiertool.console import notice
+from hiertool.engine.device import Device
+from hiertool.engine.ranks import Ranks
+
+WARM_UP_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Optimiser:
+    kind: str
+    weight_decay: float
+    name_to_scale: dict[str, float] = field(default_factory=dict)  # factors on the rate of some parameters
+
+
+class Step:
+    """Calls `task(*batch, controls)` for the loss, and updates the task's parameters.
+
+    The last tensor of a step's inputs is a row: the learning rate, then the controls. Both are read on the device,
+    so that a captured graph follows them.
+    """
+
+    def __init__(self, task: nn.Module, options: Optimiser, device: Device, ranks: Ranks, *, graph: bool) -> None:
+        self.task, self.device = task, device
+        self.parameters = {name: value for name, value in task.named_parameters() if value.requires_grad}
+        groups: dict[tuple[float, float], list[Tensor]] = {}
+        for name, parameter in self.parameters.items():
+            decay = options.weight_decay if parameter.ndim > 1 else 0.0
+            groups.setdefault((options.name_to_scale.get(name, 1.0), decay), []).append(parameter)
+        self.scales = torch.tensor([scale for scale, _ in groups], device=device.where)
+        self.rates = torch.zeros_like(self.scales)
+        settings = [
+            {"params": parameters, "lr": rate, "weight_decay": decay}
+            for ((_, decay), parameters), rate in zip(groups.items(), self.rates)
+        ]
+        self.optimiser: torch.optim.Optimizer
+        if options.kind == "sgd":
+            self.optimiser = torch.optim.SGD(settings, momentum=0.9, nesterov=True, fused=True)
+        else:
+            self.optimiser = torch.optim.AdamW(settings, fused=True, capturable=device.is_cuda)
+        self.forward = DistributedDataParallel(task) if ranks.size > 1 else task
+        self.wants_graph = graph and device.is_cuda and ranks.size == 1
+        self.graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self, inputs: list[Tensor], share: float = 1.0) -> Tensor:
+        """`share` weighs this process's loss when a batch does not divide evenly among the processes."""
+        if self.wants_graph:
+            self.wants_graph = False
+            self._capture(inputs)
+        if self.graph is None:
+            return self._run(inputs, share)
+        for static, tensor in zip(self.static_inputs, inputs):
+            static.copy_(tensor)
+        self.graph.replay()
+        return self.static_loss
+
+    def _run(self, inputs: list[Tensor], share: float = 1.0) -> Tensor:
+        *batch, row = inputs
+        torch.mul(self.scales, row[0], out=self.rates)
+        self.optimiser.zero_grad(set_to_none=True)
+        with self.device.autocast():
+            loss = self.forward(*batch, row[1:]) * share
+        loss.backward()
+        self.optimiser.step()
+        return loss.detach()
+
+    def _capture(self, inputs: list[Tensor]) -> None:
+        before = {name: tensor.clone() for name, tensor in self.state().items()}
+        random_state, stream = torch.cuda.get_rng_state(), torch.cuda.current_stream()
+        self.static_inputs = [tensor.clone() for tensor in inputs]
+        try:
+            side = torch.cuda.Stream()
+            side.wait_stream(stream)
+            with torch.cuda.stream(side):
+                for _ in range(WARM_UP_STEPS):
+                    self._run(self.static_inputs)
+                # A step that reads from the device cannot be captured. Find out now: a failed capture is hard to undo.
+                torch.cuda.set_sync_debug_mode("error")
+                self._run(self.static_inputs)
+                torch.cuda.set_sync_debug_mode("default")
+            graph = torch.cuda.CUDAGraph()
+            self.optimiser.zero_grad(set_to_none=True)
+            with torch.cuda.graph(graph, capture_error_mode="thread_local"):  # the feed's thread may be pinning memory
+                self.static_loss = self._run(self.static_inputs)
+            self.graph = graph
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            reason = str(error).partition("\n")[0]
+            notice(f"This model cannot be captured as a CUDA graph, so it runs eagerly, and slower ({reason})")
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+            torch.cuda.set_stream(stream)
+            torch.cuda.synchronize()
+        self.restore(before)  # warming up is not training
+        torch.cuda.set_rng_state(random_state)
+
+    def state(self) -> dict[str, Tensor]:
+        """The task's and the optimiser's live tensors, by name."""
+        state = {f"task/{name}": tensor for name, tensor in self.task.state_dict().items()}
+        for name, parameter in self.parameters.items():
+            for slot, tensor in self.optimiser.state.get(parameter, {}).items():
+                state[f"{slot}/{name}"] = tensor
+        return state
+
+    @torch.no_grad()
+    def restore(self, saved: dict[str, Tensor]) -> None:
+        """Put back a `state()`, in place. Optimiser state that it lacks becomes zero, which is where it starts."""
+        for key, tensor in saved.items():
+            slot, _, name = key.partition("/")
+            if slot != "task" and slot not in (slots := self.optimiser.state[self.parameters[name]]):
+                # Fused optimisers need their state in the parameter's own memory layout.
+                like = self.parameters[name] if slot != "step" else tensor
+                slots[slot] = torch.empty_like(like, device=self.device.where)
+        for key, tensor in self.state().items():
+            tensor.copy_(saved[key]) if key in saved else tensor.zero_()

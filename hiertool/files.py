@@ -1,0 +1,63 @@
+"""Reading users' text, and writing files whole or not at all."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hiertool.errors import InputError
+
+PathLike = str | os.PathLike[str]
+STDIN = "-"
+
+
+def describe(source: PathLike) -> str:
+    return "standard input" if source == STDIN else str(source)
+
+
+def read_text(source: PathLike) -> str:
+    """The text of a UTF-8 file, or of standard input for `-`, with every line ending as a newline."""
+    remedy = f'{describe(source)} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: "CSV UTF-8").'
+    try:
+        text = (sys.stdin.buffer.read() if source == STDIN else Path(source).read_bytes()).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(remedy) from None
+    except OSError as error:
+        raise InputError(f"Cannot read {source}: {error.strerror}.") from None
+    if "\0" in text:
+        raise InputError(remedy)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def output_path(target: PathLike, suffixes: tuple[str, ...] = ()) -> Path:
+    """Check, before any work, that a result can be written to `target`."""
+    path = Path(target)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise InputError(f"Cannot write {path}: the name must end in {' or '.join(suffixes)}.")
+    return path
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `target` if the block succeeds."""
+    if target.is_char_device() or target.is_fifo():  # /dev/stdout and the like cannot be renamed over
+        yield target
+        return
+    scratch = target.with_name(f".partial-{target.name}")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write(target: Path, content: str | bytes) -> None:
+    with replacing(target) as scratch:
+        scratch.write_bytes(content.encode() if isinstance(content, str) else content)

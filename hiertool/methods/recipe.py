@@ -1,0 +1,113 @@
+"""The defaults that depend on the backbone, the images and the device. Never on a data set's name."""
+
+import math
+from typing import Any, TypeVar
+
+import numpy as np
+from torch import nn
+
+from hiertool.backbones import Backbone, registry
+from hiertool.config.schedule import Schedule
+from hiertool.config.settings import ALL_STAGES, FlatSettings
+from hiertool.console import notice
+from hiertool.data.transform import SMALL_SIDE
+from hiertool.engine.device import Device
+from hiertool.errors import InputError
+from hiertool.methods.network import Network
+from hiertool.runs import Preprocessing
+
+Settings = TypeVar("Settings", bound=FlatSettings)
+PRETRAINED_BACKBONE = "vit-small"
+CPU_TRAIN_STAGES = 0
+HEAD_RATE_SCALE = 10.0  # new heads learn this much faster than the pretrained stages under them
+MIN_STEPS = 300  # a small set gets more epochs, up to three times the usual
+
+
+def _filled(settings: Settings, defaults: dict[str, Any]) -> Settings:
+    return settings.model_copy(update={key: v for key, v in defaults.items() if getattr(settings, key, 0) is None})
+
+
+def choose_model(settings: Settings, side: int, grey: bool) -> tuple[Settings, Backbone]:
+    """Fill in the backbone and its input, for images of about `side` pixels."""
+    small = side <= SMALL_SIDE
+    glyphs = small and grey  # digits and the like: photos teach little about them, and a mirror changes them
+    if settings.pretrained is False or (glyphs and not settings.pretrained):
+        settings = _filled(settings, {"backbone": "compact" if small else "resnet18"})
+    name = settings.backbone or PRETRAINED_BACKBONE
+    backbone = registry.find(name)
+    has_start = backbone.has_weights or bool(settings.weights or settings.from_run)
+    if settings.pretrained and not has_start:
+        raise InputError(f"The backbone '{name}' has no pretrained weights. Drop --pretrained, or pass --weights FILE.")
+    size = max(backbone.min_size, min(backbone.size, side * backbone.stem_stride))
+    defaults = {"backbone": name, "pretrained": has_start, "image_size": size, "heads": "pooled", "flip": not glyphs}
+    return _filled(settings, defaults | {k: v for k, v in backbone.recipe.items() if k in defaults}), backbone
+
+
+def input_shape(settings: FlatSettings, backbone: Backbone, side: int, grey: bool) -> tuple[int, int, int]:
+    """The side at which images are stored, the side that the network sees, and the channels."""
+    size = settings.image_size or backbone.size
+    return min(side, size) if side <= SMALL_SIDE else size, size, 1 if grey and backbone.takes_grey else 3
+
+
+def preprocessing(backbone: Backbone, size: int, pixels: np.ndarray) -> Preprocessing:
+    """The backbone's own statistics, or one mean and deviation from a sample of the training pixels."""
+    mean, std = backbone.mean, backbone.std
+    if mean is None or std is None:
+        sample = pixels[:: max(1, pixels.size // 20_000_000)].astype(np.float32) / 255
+        mean, std = (round(float(sample.mean()), 5),), (max(round(float(sample.std()), 5), 1e-3),)
+    return Preprocessing(decode_size=pixels.shape[1], size=size, channels=pixels.shape[3], mean=mean, std=std)
+
+
+def fine_tuning_rate(network: Network) -> float:
+    """AdamW's rate for pretrained stages. BatchNorm makes a network bear, and need, a higher one."""
+    has_norms = any(isinstance(m, nn.BatchNorm2d) for stage in network.layout for m in stage.module.modules())
+    return 5e-4 if has_norms else 1e-4
+
+
+def choose_training(settings: Settings, backbone: Backbone, network: Network, images: int, device: Device) -> Settings:
+    """Fill in what trains, and how."""
+    schedule = settings.schedule or Schedule()
+    own = dict(backbone.recipe)
+    if (settings.optimizer or ("sgd" if schedule.lr else None)) not in (None, own.get("optimizer", "adamw")):
+        own = {key: value for key, value in own.items() if key not in ("optimizer", "lr", "weight_decay")}
+    if not settings.pretrained and settings.train_stages not in (None, ALL_STAGES):
+        raise InputError("--train-stages would freeze random weights. Use it with a pretrained backbone.")
+    if settings.train_stages is None:
+        freeze = settings.pretrained and not device.is_cuda and not settings.schedule and backbone.has_weights
+        freeze = freeze and "train_stages" not in own
+        settings = _filled(settings, {"train_stages": CPU_TRAIN_STAGES if freeze and device.is_cpu else ALL_STAGES})
+        if settings.train_stages != ALL_STAGES:
+            notice(
+                "With no GPU the backbone stays frozen and the heads train. --train-stages 1, 2, ... or all trains more"
+            )
+    settings = _filled(settings, {"epochs": schedule.epochs, "lr": schedule.lr.get(1)})
+    settings = _filled(settings, own)
+
+    small = (settings.image_size or 0) <= 2 * SMALL_SIDE
+    batch_size = settings.batch_size or min(128 if small and settings.train_stages else 64, max(8, images // 16))
+    usual = 10 if settings.pretrained and settings.train_stages else 30
+    epochs = min(3 * usual, max(usual, math.ceil(MIN_STEPS * batch_size / images)))
+    sgd = (settings.optimizer or ("sgd" if schedule.lr else "adamw")) == "sgd"
+    if sgd:
+        lr = 0.01 if settings.pretrained else 0.05
+    elif settings.train_stages == 0:
+        lr = 3e-3
+    else:
+        lr = fine_tuning_rate(network) if settings.pretrained else 2e-3
+    defaults = {"batch_size": batch_size, "epochs": max(epochs, schedule.last_switch), "lr": lr, "label_smoothing": 0.1}
+    settings = _filled(
+        settings, defaults | {"optimizer": "sgd" if sgd else "adamw", "weight_decay": 5e-4 if sgd else 0.05}
+    )
+    if not schedule.epochs and schedule.last_switch > (settings.epochs or 0):
+        raise InputError(
+            f"The schedule switches at epoch {schedule.last_switch}, after the last of {settings.epochs}. "
+            "Raise --epochs, or give the schedule its own 'epochs' so that the switches move in proportion."
+        )
+    return settings
+
+
+def rate_scales(task: nn.Module, endings: dict[str, float], *, fast_heads: bool) -> dict[str, float]:
+    """Factors on the learning rate, by parameter name."""
+    names = [name for name, _ in task.named_parameters()]
+    scales = {name: scale for name in names for ending, scale in endings.items() if name.endswith(ending)}
+    return scales | {name: HEAD_RATE_SCALE if fast_heads else 1.0 for name in names if ".heads." in name}

@@ -1,0 +1,191 @@
+"""Training Tree-CNN's branches on a trunk's frozen features. Each distinct group is trained once, into the cache."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from hiertool import cache
+from hiertool.backbones import stages
+from hiertool.config.settings import BranchSettings
+from hiertool.console import progress
+from hiertool.engine import inference
+from hiertool.engine.device import Device
+from hiertool.engine.feed import Feed
+from hiertool.engine.fit import Plan, fit, one_cycle, steps_per_epoch
+from hiertool.engine.ranks import Ranks
+from hiertool.engine.step import Optimiser
+from hiertool.methods import recipe
+from hiertool.methods.branches import FastBranch, branch_input, new_branch, share_out
+from hiertool.methods.building import saved_network
+from hiertool.methods.classifier import predictions
+from hiertool.methods.frozen import Decoded, features
+from hiertool.methods.loss import Task
+from hiertool.methods.network import Network, Output, load_weights, saved_weights
+from hiertool.runs import Images, Run
+from hiertool.scoring.calibration import fit_weights
+from hiertool.tree.learn import Group, retrained_layers
+
+BATCH_SIZE = 32
+EPOCHS = 2, 8  # the range; within it, a branch sees about IMAGES_SEEN images
+IMAGES_SEEN = 2000
+RATE_SCALE = 0.4  # of the fine-tuning rate, since a branch starts out already trained
+WEIGHT_DECAY = 0.05
+
+
+@dataclass(frozen=True)
+class Routed:
+    """The images of one split that the trunk sends to a branch, and what becomes of them."""
+
+    rows: np.ndarray
+    shares: np.ndarray  # (rows, members): the final probabilities of the group's classes
+    gain: int  # right answers, less the trunk's
+    paper_gain: int  # the same, when the answer must lie inside the group
+
+
+@dataclass(frozen=True)
+class Specialist:
+    group: Group
+    start: int
+    scale: float  # the factor on its logits that calibrates it
+    routed: dict[str, Routed]
+
+    @property
+    def is_no_worse(self) -> bool:
+        """With no validation split at all there is nothing to go by, and every branch stays."""
+        return "val" not in self.routed or (len(self.routed["val"].rows) > 0 and self.routed["val"].gain >= 0)
+
+
+class Nursery:
+    """A trunk, its images, and the features that its branches share."""
+
+    def __init__(self, trunk: Run, images: Images, similarity: np.ndarray, settings: BranchSettings, device: Device):
+        self.trunk, self.images, self.similarity, self.settings, self.device = (
+            trunk,
+            images,
+            similarity,
+            settings,
+            device,
+        )
+        self.preprocessing = trunk.manifest.preprocessing
+        self.network = saved_network(trunk)
+        self.shared = None if settings.branch is None else stages.find(self.network.layout, settings.branch) + 1
+        self.parts: dict[str, Decoded] = {}
+        self.features: dict[tuple[str, Output], np.ndarray] = {}
+
+    def start_of(self, group: Group) -> int:
+        """The first stage that a group's branch retrains."""
+        if self.shared is not None:
+            return self.shared
+        s = self.settings
+        layers = retrained_layers(self.similarity, group, s.alpha, s.beta, s.min_layers, s.max_layers)
+        return stages.start_of_last(self.network.layout, layers - 1)
+
+    def _prepare(self, groups: Sequence[Group], splits: Sequence[str]) -> None:
+        wanted = sorted({branch_input(self.network, self.start_of(group)) for group in groups})
+        for split in splits:
+            part = Decoded.of(self.images.part(split), self.preprocessing)
+            if len(part.images):
+                self.parts[split] = part
+                found = features(self.network.layout, wanted, part, self.preprocessing, self.device)
+                self.features |= {(split, output): array for output, array in zip(wanted, found)}
+
+    @cached_property
+    def trunk_probabilities(self) -> dict[str, np.ndarray]:
+        held_out = {split: part for split, part in self.parts.items() if split != "train"}
+        return {split: predictions(self.trunk, part, self.device)["probabilities"] for split, part in held_out.items()}
+
+    @cached_property
+    def trunk_best(self) -> dict[str, np.ndarray]:
+        return {split: probabilities.argmax(1) for split, probabilities in self.trunk_probabilities.items()}
+
+    def truth(self, split: str) -> np.ndarray:
+        """Each image's leaf, or -1 where its label stops above the leaves."""
+        tree, nodes = self.trunk.tree, self.parts[split].images.nodes
+        return np.where(tree.leaf_counts[nodes] == 1, tree.first_leaf[nodes], -1)
+
+    def _members_of(self, group: Group, split: str) -> tuple[np.ndarray, np.ndarray]:
+        """The rows whose label lies wholly inside the group, and for all rows the branch's columns that it allows."""
+        leaves = self.trunk.tree.leaf_ranges(self.parts[split].images.nodes)
+        allowed = np.searchsorted(group, leaves)
+        return np.flatnonzero(np.diff(allowed) == np.diff(leaves)), allowed
+
+    def trained(self, group: Group) -> Network:
+        """A group's branch, from the cache or else trained now."""
+        settings, inherited = self.settings, self.trunk.manifest.settings
+        branch = new_branch(self.network, group, self.start_of(group))
+        rows, allowed = self._members_of(group, "train")
+        if not len(rows):
+            return branch
+        epochs = settings.branch_epochs or int(np.clip(math.ceil(IMAGES_SEEN / len(rows)), *EPOCHS))
+        lr = settings.branch_lr or RATE_SCALE * recipe.fine_tuning_rate(self.network)
+        batch_size = settings.batch_size or BATCH_SIZE
+        smoothing = inherited["label_smoothing"] if settings.label_smoothing is None else settings.label_smoothing
+
+        def produce() -> Iterator[cache.Arrays]:
+            # Statistics of a few similar classes would undo what the copied stages know, so the norms stay fixed.
+            task = Task(
+                branch, allowed[rows, None], smoothing=smoothing, balance=inherited["balance"], fixed_norms=True
+            )
+            feed = Feed([self.features["train", branch.inputs[0]], allowed[:, None]], self.device, rows)
+            steps = epochs * steps_per_epoch(len(rows), batch_size)
+            optimiser = Optimiser("adamw", WEIGHT_DECAY, recipe.rate_scales(task, {}, fast_heads=True))
+            seed = int(cache.key("seed", settings.seed, group)[-8:], 16)
+            plan = Plan(
+                epochs, batch_size, seed, optimiser, lambda i: [lr * one_cycle(i, steps), 1.0], graph=steps > 50
+            )
+            fit(task, feed, plan)
+            yield {name: array.reshape(-1) for name, array in saved_weights(branch).items()}
+
+        data = self.parts["train"].key, self.parts["train"].images.nodes
+        recipe_parts = epochs, lr, batch_size, smoothing, settings.seed, str(self.device)
+        key = cache.key("branch", self.trunk.manifest.id, group, branch.start, *data, *recipe_parts)
+        load_weights(branch, cache.fetch(key, produce))
+        return branch
+
+    def _logits(self, fast: FastBranch, split: str, rows: np.ndarray) -> np.ndarray:
+        feed = Feed([self.features[split, fast.input]], self.device, rows)
+        size = 4 * inference.batch_size(self.device, self.preprocessing.size)
+        chunks = [logits for (logits,) in inference.stream(lambda x: [fast.logits(x)], feed, size)]
+        return np.concatenate([np.empty((0, len(fast.members)), np.float32), *chunks])
+
+    def _specialist(self, group: Group) -> Specialist:
+        branch, members = self.trained(group), np.array(group)
+        fast = FastBranch(branch, group, self.preprocessing, self.device)
+        scale, routed = (self.trunk.manifest.calibration.scales[-1] if self.trunk.manifest.calibration else 1.0), {}
+        for split, best in self.trunk_best.items():  # validation comes first, and sets the scale
+            rows = np.flatnonzero(np.isin(best, members))
+            logits, truth = self._logits(fast, split, rows), self.truth(split)[rows]
+            if split == "val":
+                inside, allowed = self._members_of(group, split)
+                usable = np.isin(rows, inside)
+                (scale,) = fit_weights([logits[usable]], [np.arange(len(group))], allowed[rows[usable]], [scale])
+            parts = self.trunk_probabilities[split][rows], members, logits * np.float32(scale)
+            shared = share_out(*map(torch.tensor, parts)).numpy()
+            answers = shared.argmax(1), members[logits.argmax(1)], best[rows]
+            right, inside_right, before = (int((answer == truth).sum()) for answer in answers)
+            routed[split] = Routed(rows, shared[:, members], right - before, inside_right - before)
+        return Specialist(group, branch.start, scale, routed)
+
+    def grow(self, groups: Sequence[Group], splits: Sequence[str], ranks: Ranks) -> dict[Group, Specialist]:
+        """Train each distinct group of two or more, shared out among the processes, and try it on `splits`."""
+        distinct = sorted({group for group in groups if len(group) > 1}, key=lambda group: (-len(group), group))
+        self._prepare(distinct, ["train", *splits])
+        with progress("Training branches", len(distinct[:: ranks.size])) as advance:
+
+            def work(group: Group) -> Specialist:
+                specialist = self._specialist(group)
+                advance(1)
+                return specialist
+
+            return dict(zip(distinct, ranks.share_out(work, distinct)))
+
+    def final_weights(self, specialist: Specialist) -> dict[str, np.ndarray]:
+        """With the calibration folded into the classifier."""
+        branch = self.trained(specialist.group)
+        for parameter in branch.head(0).classifier.parameters():
+            parameter.data *= specialist.scale
+        return saved_weights(branch)

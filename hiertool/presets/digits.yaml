@@ -1,0 +1,9 @@
+# Tree: MNIST's pairs, for the 8x8 digits that come with scikit-learn.
+data: digits
+levels: [pair, digit]
+tree:
+  digits_0_6: [0, 6]
+  digits_2_8: [2, 8]
+  digits_1_7: [1, 7]
+  digits_4_9: [4, 9]
+  digits_3_5: [3, 5]

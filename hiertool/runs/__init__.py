@@ -1,0 +1,7 @@
+"""The run folder: its manifest, its split, and reading and writing its files."""
+
+from hiertool.runs.folder import Run
+from hiertool.runs.images import Images
+from hiertool.runs.manifest import Branch, Calibration, Manifest, Preprocessing
+
+__all__ = ["Branch", "Calibration", "Images", "Manifest", "Preprocessing", "Run"]

@@ -1,0 +1,140 @@
+"""CSV and TSV tables, to and from spreadsheets."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from hiertool.console import notice
+from hiertool.errors import InputError, nearest
+
+DELIMITERS = ",;\t|"
+NOT_A_RANK = re.compile(r"|#|no\.?|index|unnamed: \d+|(.*[ _])?id|notes?|comments?|remarks?|description|count|url|date")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+MANIFEST_COLUMNS = ("path", "split")
+PLACEHOLDERS = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
+
+
+@dataclass(frozen=True)
+class Table:
+    """`rows` pairs each line number with its stripped cells, one for each column of `header`."""
+
+    origin: str
+    header: list[str]
+    rows: list[tuple[int, list[str]]]
+
+    def column(self, *names: str) -> int | None:
+        folded = [title.casefold() for title in self.header]
+        return next((folded.index(name.casefold()) for name in names if name.casefold() in folded), None)
+
+    def rank_columns(self, ranks: Sequence[str] = (), taken: Sequence[int | None] = ()) -> list[int]:
+        """The columns named in `ranks`; without it, all that are not `taken` and are not ids or notes."""
+        for rank in ranks:
+            if self.column(rank) is None:
+                raise InputError(f"{self.origin} has no column '{rank}'. Nearest: {nearest(rank, self.header)}.")
+        if ranks:
+            return [column for column in map(self.column, ranks) if column is not None]
+        free = [column for column in range(len(self.header)) if column not in taken]
+        columns = [column for column in free if not NOT_A_RANK.fullmatch(self.header[column].casefold())]
+        if skipped := [self.header[column] for column in free if column not in columns and self.header[column]]:
+            notice(f"{self.origin}: not taken as ranks: {', '.join(skipped)}")
+        for line, cells in self.rows:
+            if columns and any(cells[c] and not self.header[c] for c in free if c > columns[0]):
+                raise InputError(f"{self.origin}, line {line}: a cell has no column title. Name its column.")
+        return columns
+
+    def rank_paths(self, columns: Sequence[int]) -> list[tuple[str, ...]]:
+        """Each row's names, coarse to fine. A row may stop early, but may not skip a rank."""
+        paths = []
+        for line, cells in self.rows:
+            names = [cells[column] for column in columns]
+            while names and not names[-1]:
+                names.pop()
+            if not names or "" in names:
+                rank = self.header[columns[names.index("") if names else 0]]
+                raise InputError(
+                    f"{self.origin}, line {line}: '{rank}' is empty. Only the last ranks of a row may be; "
+                    "unmerge the cells and fill them down, or write a name such as 'unplaced'."
+                )
+            paths.append(tuple(names))
+        parents = Counter(path[-1] for path in set(paths) if path[-1].casefold() in PLACEHOLDERS)
+        if repeated := [name for name, count in parents.items() if count > 1]:
+            raise InputError(f"{self.origin}: '{repeated[0]}' looks like a missing rank, not a name. Leave it empty.")
+        return paths
+
+
+def check_coarse_to_fine(paths: Sequence[tuple[str, ...]], titles: Sequence[str]) -> None:
+    """Refuse columns that were taken as ranks, but where one has fewer names than the one before it."""
+    for rank in range(1, len(titles)):
+        pairs = {path[rank - 1 : rank + 1] for path in paths if len(path) > rank}
+        coarse, fine = {pair[0] for pair in pairs}, {pair[1] for pair in pairs}
+        if len(fine) < len(coarse) == len(pairs):
+            raise InputError(
+                f"Column '{titles[rank]}' is coarser than '{titles[rank - 1]}' before it, but ranks go coarse to fine. "
+                "Remove or reorder columns, or name the ranks with `tree build --ranks` and pass that as --tree."
+            )
+
+
+def _split(text: str, delimiter: str, origin: str) -> list[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    try:
+        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise InputError(f"{origin}, line {reader.line_num}: {error}. Look for a quote that is not closed.") from None
+    return [(line, cells) for line, cells in rows if any(cells)]
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def parse(text: str, origin: str) -> Table:
+    """Read a table. Title lines and `#` comments above the header, and empty rows, are passed over."""
+    text = re.sub(r"\A(?:(?:sep=.|# .*|)\n)+", lambda match: "\n" * match[0].count("\n"), text)
+    sample = text[:20_000]
+
+    def evenness(delimiter: str) -> int:
+        widths = Counter(len(cells) for _, cells in _split(sample, delimiter, origin) if len(cells) > 1)
+        return max(widths.values(), default=0)
+
+    rows = _split(text, max(DELIMITERS, key=evenness), origin)
+    start = next((i for i, (_, cells) in enumerate(rows) if _filled(cells) > 1), 0)
+    if len(rows) < start + 2:
+        raise InputError(f"{origin} needs a header row and at least one row below it.")
+    line, header = rows[start]
+    if twice := [title for title, count in Counter(map(str.casefold, header)).items() if title and count > 1]:
+        raise InputError(f"{origin}, line {line}: the header has two columns called '{twice[0]}'. Rename one.")
+    body = []
+    for number, cells in rows[start + 1 :]:
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"{origin}, line {number} has more cells than the header on line {line}. "
+                "Remove any lines above the header, and put names that hold the separator in quotes."
+            )
+        if any("\n" in cell for cell in cells[:1]):
+            raise InputError(
+                f"{origin}, line {number}: a cell holds a line break. Look for a quote that is not closed."
+            )
+        if cells != header:  # files that were joined end to end repeat it
+            body.append((number, (cells + [""] * len(header))[: len(header)]))
+    return Table(origin, header, body)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    is_formula = isinstance(value, str) and value.startswith(FORMULA_STARTS)
+    return f"'{value}" if is_formula else value
+
+
+def csv_lines(rows: Iterable[Mapping[str, object]]) -> Iterator[str]:
+    """A header from the first row's keys, then a line for each row. Text never opens as a formula in a spreadsheet."""
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, lineterminator="\n")
+    for number, row in enumerate(rows):
+        writer.writerows([map(_cell, row)] * (number == 0) + [map(_cell, row.values())])
+        yield buffer.getvalue()
+        buffer.seek(0)
+        buffer.truncate()

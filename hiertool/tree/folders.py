@@ -1,0 +1,78 @@
+"""Class folders on disk: which files are images, and what their folders say about them."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hiertool.errors import InputError
+from hiertool.tree.tree import NamePath, check_size, clean
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".avif"),
+    *(".ppm", ".pgm", ".pbm"),
+)
+CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
+NAME_TO_SPLIT = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def entries(folder: str | Path) -> list[os.DirEntry[str]]:
+    """What a folder holds, by name, without hidden entries and the clutter that other programs leave."""
+    try:
+        with os.scandir(folder) as found:
+            visible = [entry for entry in found if entry.name[0] != "." and entry.name.casefold() not in CLUTTER]
+    except OSError as error:
+        raise InputError(f"Cannot read the folder {folder}: {error.strerror}.") from None
+    return sorted(visible, key=lambda entry: entry.name)
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def walk(folder: str | Path, below: NamePath = (), seen: tuple[str, ...] = ()) -> Iterator[tuple[NamePath, list[str]]]:
+    """Each folder's path from `folder`, and its files' names. Links are followed, except round a loop."""
+    if (real := os.path.realpath(folder)) in seen:
+        return
+    check_size(0, len(below) - 1)
+    found = entries(folder)
+    yield below, [entry.name for entry in found if not entry.is_dir()]
+    for entry in found:
+        if entry.is_dir():
+            yield from walk(entry.path, (*below, entry.name), (*seen, real))
+
+
+@dataclass
+class Scan:
+    """`images` has (file relative to the folder, label, split or ""). `labels` has every class folder, empty or not."""
+
+    images: list[tuple[str, NamePath, str]] = field(default_factory=list)
+    labels: set[NamePath] = field(default_factory=set)
+    passed_over: list[str] = field(default_factory=list)
+
+
+def scan(root: Path) -> Scan:
+    """Read `root/CLASS/...` or `root/SPLIT/CLASS/...`, where a class may be nested to any depth."""
+    tops = [entry for entry in entries(root) if entry.is_dir()]
+    splits = [entry for entry in tops if entry.name.casefold() in NAME_TO_SPLIT]
+    # CIFAR-100 has a class called "train": a split holds class folders, and stands beside other splits or alone.
+    is_split = len(splits) >= min(2, len(tops)) and any(e.is_dir() for split in splits for e in entries(split))
+    found = Scan()
+    for folders, names in walk(root):
+        split = NAME_TO_SPLIT.get(folders[0].casefold(), "") if is_split and folders else ""
+        label = tuple(map(clean, folders[1:] if split else folders)) if split or not is_split else ()
+        if label:
+            found.labels.add(label)
+        prefix = "".join(f"{folder}/" for folder in folders)
+        for name in names:
+            if label and is_image(name):
+                found.images.append((prefix + name, label, split))
+            else:
+                found.passed_over.append(prefix + name)
+    if not found.labels:
+        raise InputError(f"{root} has no class folders. Put each image in a folder named for its class.")
+    return found

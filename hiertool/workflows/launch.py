@@ -1,0 +1,31 @@
+"""Starting one process for each device."""
+
+import os
+import subprocess
+import sys
+
+from hiertool.config.settings import Training
+from hiertool.errors import HiertoolError, InputError
+
+
+def must_launch(settings: Training) -> bool:
+    """Whether several processes are wanted, and this is not already one of them."""
+    if settings.devices == 1 or "WORLD_SIZE" in os.environ:
+        return False
+    import torch
+
+    gpus = torch.cuda.device_count() if settings.device in ("auto", "cuda") else 0
+    if settings.device not in ("auto", "cpu", "cuda") or 0 < gpus < settings.devices:
+        raise InputError(f"--devices {settings.devices} needs as many GPUs, or --device cpu. There are {gpus} to use.")
+    return True
+
+
+def launch(devices: int, arguments: list[str]) -> None:
+    """Run a hiertool command under torchrun, and wait for it."""
+    from hiertool.data.decode import cores
+
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    environment = {"OMP_NUM_THREADS": str(max(1, cores() // devices))} | dict(os.environ)
+    command = [*torchrun, f"--nproc-per-node={devices}", "-m", "hiertool", *arguments]
+    if subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL).returncode:
+        raise HiertoolError("A process failed; its message is above.")

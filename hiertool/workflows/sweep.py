@@ -1,0 +1,144 @@
+"""`sweep-threshold`: Tree-CNN's groups and accuracy at each threshold."""
+
+import json
+import math
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hiertool import files, tables
+from hiertool.config.settings import BranchSettings, resolve
+from hiertool.console import is_first_process, notice
+from hiertool.errors import InputError
+from hiertool.files import PathLike
+from hiertool.runs import Run
+from hiertool.tree import learn
+from hiertool.tree.write import to_yaml
+from hiertool.workflows.inputs import trunk_images
+from hiertool.workflows.launch import launch, must_launch
+from hiertool.workflows.trees import PLOT_SUFFIXES, open_trunk, trunk_similarity
+
+DEFAULT_COUNT, MAX_COUNT = 20, 1000
+ACCURACIES = ("val_accuracy", "test_accuracy", "trunk_test_accuracy", "paper_test_accuracy", "control_test_accuracy")
+Row = dict[str, Any]
+
+
+def parse_thresholds(text: str) -> list[float]:
+    """`0.05,0.1`, or `start:stop:step` with the stop included."""
+    try:
+        if ":" not in text:
+            return [float(part) for part in text.split(",")]
+        start, stop, step = map(float, text.split(":"))
+        count = math.floor(round((stop - start) / step, 9)) + 1
+        if step > 0 and 0 < count <= MAX_COUNT:
+            return [round(start + index * step, 12) for index in range(count)]
+    except (ValueError, ArithmeticError):
+        pass
+    raise InputError(f"--thresholds {text}: write 0.05,0.1 or start:stop:step, for 1 to {MAX_COUNT} values.")
+
+
+def _add_accuracies(
+    rows: list[Row], partitions: list[list[learn.Group]], trunk: Run, similarity: np.ndarray, settings: BranchSettings
+) -> None:
+    from hiertool.engine import device as devices
+    from hiertool.engine.ranks import Ranks
+    from hiertool.methods.treecnn import Nursery
+    from hiertool.workflows.treecnn_run import for_branches
+
+    device, everything = devices.choose(settings), tuple(range(trunk.tree.n_leaves))
+    nursery = Nursery(
+        trunk, trunk_images(trunk, settings.data, settings.limit), similarity, for_branches(settings), device
+    )
+    groups = [everything, *(group for groups in partitions for group in groups)]
+    grown = nursery.grow(groups, ["val", "test"], Ranks.join(device))
+
+    def accuracy(split: str, specialists: list[Any], gain: str = "gain") -> float | None:
+        if split not in nursery.parts or not (labelled := int((nursery.truth(split) >= 0).sum())):
+            return None
+        right = int((nursery.trunk_best[split] == nursery.truth(split)).sum())
+        return (right + sum(getattr(one.routed[split], gain) for one in specialists)) / labelled
+
+    for row, partition in zip(rows, partitions):
+        every = [grown[group] for group in partition if len(group) > 1]
+        kept = [one for one in every if one.is_no_worse]
+        values = (
+            accuracy("val", kept),
+            accuracy("test", kept),
+            accuracy("test", []),
+            accuracy("test", every, "paper_gain"),
+            accuracy("test", [grown[everything]]),
+        )
+        row.update(zip(ACCURACIES, values), branches=len(kept))
+    if rows[0]["val_accuracy"] is not None:  # of equals, the one with the smallest groups, which is the cheapest
+        max(rows, key=lambda row: (row["val_accuracy"], row["threshold"]))["recommended"] = True
+
+
+def _train_in_processes(settings: BranchSettings, trunk: Run, thresholds: Sequence[float]) -> None:
+    """Fill the cache with every branch, from one process for each device."""
+    values = settings.model_dump(mode="json", exclude_unset=True) | {"trunk": str(trunk.path.resolve())}
+    if settings.data and Path(settings.data).exists():
+        values["data"] = str(Path(settings.data).resolve())
+    with tempfile.TemporaryDirectory() as folder:
+        files.write(config := Path(folder, "sweep.yaml"), json.dumps(values, ensure_ascii=False))
+        launch(
+            settings.devices,
+            ["sweep-threshold", f"--config={config}", f"--thresholds={','.join(map(str, thresholds))}"],
+        )
+
+
+def sweep_threshold(
+    *,
+    thresholds: str | Sequence[float] | None = None,
+    groups_only: bool = False,
+    plot: PathLike | None = None,
+    out: PathLike | None = None,
+    config: PathLike | None = None,
+    **options: Any,
+) -> list[Row]:
+    """Give the groups and the accuracy of a Tree-CNN at each threshold, and recommend one from validation.
+
+    Returns a row for each threshold. The other options, `trunk` among them, are those of `BranchSettings`.
+    """
+    settings = resolve(BranchSettings, options, config)
+    if not settings.trunk:
+        raise InputError("Pass --trunk RUN: a finished flat or B-CNN run.")
+    plots = [files.output_path(plot, PLOT_SUFFIXES)] if plot else []
+    if out and (Path(out).is_file() or Path(out, "run.json").exists()):
+        raise InputError(f"--out {out} is a file or a run. Name a folder for the sweep.")
+    trunk = open_trunk(settings.trunk)
+    dendrogram = learn.Dendrogram(trunk_similarity(trunk, settings.similarity), settings.linkage)
+    given = parse_thresholds(thresholds) if isinstance(thresholds, str) else thresholds
+    values = sorted(set(given or dendrogram.spread_thresholds(DEFAULT_COUNT)))
+    partitions = [dendrogram.groups_at(value) for value in values]
+    rows: list[Row] = [
+        {"threshold": value, "groups": len(groups), "largest_group": max(map(len, groups))}
+        | dict.fromkeys((*ACCURACIES, "branches"))
+        | {"recommended": False}
+        for value, groups in zip(values, partitions)
+    ]
+    if not groups_only:
+        if must_launch(settings):
+            _train_in_processes(settings, trunk, values)
+        _add_accuracies(rows, partitions, trunk, dendrogram.similarity, settings)
+    if not is_first_process():
+        return rows
+    best = next((index for index, row in enumerate(rows) if row["recommended"]), None)
+    if best is not None:
+        notice(f"Validation recommends: hiertool train treecnn --trunk {trunk.path} --threshold {values[best]}")
+        if remark := learn.remark(partitions[best]):
+            notice(remark)
+    if out:
+        Path(out).mkdir(parents=True, exist_ok=True)
+        plots.append(Path(out, "sweep.png"))
+        files.write(Path(out, "sweep.csv"), "".join(tables.csv_lines(rows)))
+        if best is not None:
+            tree = learn.grouped_tree(trunk.tree, dendrogram.similarity, [partitions[best]])
+            files.write(Path(out, "sweep-tree.yaml"), to_yaml(tree, trunk.manifest.settings["data"]))
+    for path in plots:
+        from hiertool.reports import plots as drawing
+
+        drawing.save(drawing.threshold_curves(rows, trunk.manifest.settings["backbone"]), path)
+    return rows
