@@ -14,7 +14,8 @@ DELIMITERS = ",;\t|"
 NOT_A_RANK = re.compile(r"|#|no\.?|index|unnamed: \d+|(.*[ _])?id|notes?|comments?|remarks?|description|count|url|date")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 MANIFEST_COLUMNS = ("path", "split")
-PLACEHOLDERS = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
+PLACEHOLDERS = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "-", "?"}
+Line = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Table:
 
     origin: str
     header: list[str]
-    rows: list[tuple[int, list[str]]]
+    rows: list[Line]
 
     def column(self, *names: str) -> int | None:
         folded = [title.casefold() for title in self.header]
@@ -59,7 +60,7 @@ class Table:
                     "unmerge the cells and fill them down, or write a name such as 'unplaced'."
                 )
             paths.append(tuple(names))
-        parents = Counter(path[-1] for path in set(paths) if path[-1].casefold() in PLACEHOLDERS)
+        parents = Counter(path[-1] for path in set(paths) if path[-1] in PLACEHOLDERS)
         if repeated := [name for name, count in parents.items() if count > 1]:
             raise InputError(f"{self.origin}: '{repeated[0]}' looks like a missing rank, not a name. Leave it empty.")
         return paths
@@ -70,14 +71,14 @@ def check_coarse_to_fine(paths: Sequence[tuple[str, ...]], titles: Sequence[str]
     for rank in range(1, len(titles)):
         pairs = {path[rank - 1 : rank + 1] for path in paths if len(path) > rank}
         coarse, fine = {pair[0] for pair in pairs}, {pair[1] for pair in pairs}
-        if len(fine) < len(coarse) == len(pairs):
+        if max(2, len(fine)) < len(coarse) == len(pairs) and all(len(path) > rank for path in paths):
             raise InputError(
                 f"Column '{titles[rank]}' is coarser than '{titles[rank - 1]}' before it, but ranks go coarse to fine. "
                 "Remove or reorder columns, or name the ranks with `tree build --ranks` and pass that as --tree."
             )
 
 
-def _split(text: str, delimiter: str, origin: str) -> list[tuple[int, list[str]]]:
+def _split(text: str, delimiter: str, origin: str) -> list[Line]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
@@ -90,6 +91,11 @@ def _filled(cells: list[str]) -> int:
     return sum(map(bool, cells))
 
 
+def _is_title(row: Line, following: Line) -> bool:
+    """One cell, or a short row that an empty one sets apart."""
+    return _filled(row[1]) == 1 or (following[0] > row[0] + 1 and len(row[1]) < _filled(following[1]))
+
+
 def parse(text: str, origin: str) -> Table:
     """Read a table. Title lines and `#` comments above the header, and empty rows, are passed over."""
     text = re.sub(r"\A(?:(?:sep=.|# .*|)\n)+", lambda match: "\n" * match[0].count("\n"), text)
@@ -100,7 +106,7 @@ def parse(text: str, origin: str) -> Table:
         return max(widths.values(), default=0)
 
     rows = _split(text, max(DELIMITERS, key=evenness), origin)
-    start = next((i for i, (_, cells) in enumerate(rows) if _filled(cells) > 1), 0)
+    start = next((index for index in range(len(rows) - 1) if not _is_title(*rows[index : index + 2])), 0)
     if len(rows) < start + 2:
         raise InputError(f"{origin} needs a header row and at least one row below it.")
     line, header = rows[start]
@@ -113,7 +119,7 @@ def parse(text: str, origin: str) -> Table:
                 f"{origin}, line {number} has more cells than the header on line {line}. "
                 "Remove any lines above the header, and put names that hold the separator in quotes."
             )
-        if any("\n" in cell for cell in cells[:1]):
+        if any("\n" in cell and not NOT_A_RANK.fullmatch(title.casefold()) for title, cell in zip(header, cells)):
             raise InputError(
                 f"{origin}, line {number}: a cell holds a line break. Look for a quote that is not closed."
             )

@@ -11,7 +11,7 @@ import yaml
 
 from hiertool.errors import InputError
 
-MAX_NESTING = 200
+MAX_NESTING = 150
 MAX_VALUES = 3_000_000  # after expanding aliases
 NULLS = {"", "~", "null", "Null", "NULL"}
 LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)

@@ -44,6 +44,8 @@ def from_timm(name: str, request: Request) -> nn.Module:
     config = _config(name)
     resized = {"img_size": request.size} if config.fixed_input_size and request.size != config.input_size[-1] else {}
     model = timm.create_model(name, pretrained=request.pretrained, num_classes=0, **resized)
+    if getattr(model, "drop_rate", 0):  # dropout for the classifier that is gone
+        model.drop_rate = 0.0
     if isinstance(model, timm.models.VGG):  # its head holds 120M parameters
         model = nn.Sequential(OrderedDict(features=model.features))
     return request.load(model)

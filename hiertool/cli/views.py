@@ -28,7 +28,7 @@ def evaluation(result: dict[str, Any]) -> None:
     figures = {"accuracy": _with_interval("accuracy", result["accuracy"], result["accuracy_interval"])}
     figures |= {key: result[key] for key in FIGURES if key in result} | {"distance_at_5": result["distance_at_k"]["5"]}
     pairs({"run": result["run"], "images": f"{result['images']:,} ({result['split']})"} | figures)
-    table(({"level": level["name"]} | level | {"name": None} for level in result["levels"]))
+    table({"level": level["name"]} | level | {"name": None} for level in result["levels"])
     if back_off := result.get("back_off"):
         shares = [{"answer": level["name"], "share": level["share"]} for level in reversed(back_off["levels"])]
         title = f"Target {back_off['target']:.1%}: {cell('accuracy', back_off['accuracy'])} right"

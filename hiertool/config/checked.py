@@ -28,10 +28,9 @@ def validate(model: type[Model], values: Mapping[str, Any], origin: str | None =
     except ValidationError as error:
         problem = error.errors()[0]
         keys = [str(part) for part in problem["loc"] if str(part).replace("_", "").isalnum()]
-        if origin:
-            where = f"{origin}: {'.'.join(keys)}" if keys else origin
-        else:
-            where = flag(keys[0]) if keys else "Options"
+        where = origin or "Options"
+        if keys:
+            where = f"{origin}: {'.'.join(keys)}" if origin else flag(keys[0])
         if problem["type"] == "extra_forbidden":
             name = str(problem["loc"][-1])
             where = f"{origin}: '{name}'" if origin else flag(name)

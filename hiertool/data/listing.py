@@ -69,7 +69,8 @@ def _as_in_tree_cnn(found: Scan) -> Scan:
         for number, file in enumerate(sorted(files))
     ]
     strays = [file for file, label, _ in found.images if len(label) > 1]
-    return Scan(images, set(label_to_files), found.passed_over + strays)
+    others = [file for file in found.passed_over if file.partition("/")[0] not in CALTECH_BACKGROUNDS]
+    return Scan(images, set(label_to_files), others + strays)
 
 
 def _from_folder(source: str, root: Path) -> Listing:

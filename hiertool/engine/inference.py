@@ -59,16 +59,29 @@ def _folded(module: nn.Module, example: Tensor) -> nn.Module:
     return result if agrees else copy.deepcopy(module)
 
 
+class _InFullPrecision(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.float()).to(x.dtype)
+
+
 @torch.no_grad()
 def optimised(module: nn.Module, input_shape: tuple[int, ...], device: Device) -> nn.Module:
     """A copy of `module` for inference alone. It takes and gives tensors of `device.dtype`."""
     device.place(module.eval())
     example = torch.randn(1, *input_shape, generator=torch.Generator().manual_seed(0)).to(device.where)
     result = _folded(module, example).requires_grad_(False)
+    device.place(result)
+    if device.dtype == torch.float32:
+        return result
     for child in result.modules():
+        if device.is_cpu and hasattr(child, "fused_attn"):
+            child.fused_attn = False  # type: ignore[assignment]  # timm's plain attention is the faster there
         if not isinstance(child, nn.modules.batchnorm._BatchNorm):  # its statistics need their precision
             child._apply(lambda t: t.to(device.dtype) if t.is_floating_point() else t, recurse=False)
-    device.place(result)
+    try:
+        result(example.to(device.dtype))
+    except RuntimeError:  # an operation with no bf16 form, such as local response normalisation on a CPU
+        return _InFullPrecision(copy.deepcopy(module))
     return result
 
 

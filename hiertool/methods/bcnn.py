@@ -156,6 +156,9 @@ class Trainer:
     def train(self, run: Run) -> None:
         job, settings = self.job, self.job.settings
         steps = settings.epochs * job.steps_per_epoch
+        for module in self.task.modules():  # in a short run, the paper's slow averages would never forget their start
+            if isinstance(module, torch.nn.modules.batchnorm._BatchNorm) and module.momentum:
+                module.momentum = max(module.momentum, min(0.5, 10 / steps))
         long_run = job.device.is_cuda and steps >= COMPILE_FROM_STEPS and self.task.transform is not None
         if long_run if settings.compile is None else settings.compile:
             notice("Compiling the model; its first step takes a while")

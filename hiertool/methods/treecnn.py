@@ -36,6 +36,10 @@ RATE_SCALE = 0.4  # of the fine-tuning rate, since a branch starts out already t
 WEIGHT_DECAY = 0.05
 
 
+def default_epochs(images: int) -> int:
+    return int(np.clip(math.ceil(IMAGES_SEEN / images), *EPOCHS))
+
+
 @dataclass(frozen=True)
 class Routed:
     """The images of one split that the trunk sends to a branch, and what becomes of them."""
@@ -120,7 +124,7 @@ class Nursery:
         rows, allowed = self._members_of(group, "train")
         if not len(rows):
             return branch
-        epochs = settings.branch_epochs or int(np.clip(math.ceil(IMAGES_SEEN / len(rows)), *EPOCHS))
+        epochs = settings.branch_epochs or default_epochs(len(rows))
         lr = settings.branch_lr or RATE_SCALE * recipe.fine_tuning_rate(self.network)
         batch_size = settings.batch_size or BATCH_SIZE
         smoothing = inherited["label_smoothing"] if settings.label_smoothing is None else settings.label_smoothing

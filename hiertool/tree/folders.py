@@ -1,10 +1,12 @@
 """Class folders on disk: which files are images, and what their folders say about them."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hiertool.console import notice
 from hiertool.errors import InputError
 from hiertool.tree.tree import NamePath, check_size, clean
 
@@ -55,6 +57,23 @@ class Scan:
     passed_over: list[str] = field(default_factory=list)
 
 
+def _follow_training(found: Scan) -> Scan:
+    """A class that val or test files under other parents takes its place from train, where its name leaves no doubt."""
+    used = {(label, split) for _, label, split in found.images}
+    name_to_trained = defaultdict(list)
+    for label in {label for label, split in used if split == "train"}:
+        name_to_trained[label[-1]].append(label)
+    moves = {}
+    for label, split in sorted(used):
+        trained = name_to_trained[label[-1]]
+        if len(trained) == 1 and (trained[0], split) not in used:
+            moves[label, split] = trained[0]
+            notice(f"Taking {split}/{'/'.join(label)} as the class that train has at {'/'.join(trained[0])}")
+    images = [(file, moves.get((label, split), label), split) for file, label, split in found.images]
+    vacated = {label[:depth] for label, _ in moves for depth in range(1, len(label) + 1)}
+    return Scan(images, (found.labels - vacated) | {label for _, label, _ in images}, found.passed_over)
+
+
 def scan(root: Path) -> Scan:
     """Read `root/CLASS/...` or `root/SPLIT/CLASS/...`, where a class may be nested to any depth."""
     tops = [entry for entry in entries(root) if entry.is_dir()]
@@ -75,4 +94,4 @@ def scan(root: Path) -> Scan:
                 found.passed_over.append(prefix + name)
     if not found.labels:
         raise InputError(f"{root} has no class folders. Put each image in a folder named for its class.")
-    return found
+    return _follow_training(found) if is_split else found

@@ -41,6 +41,8 @@ class Labels:
             return [self.path_to_node[label]]
         if not label:
             return []
+        if label[-1] not in self.name_to_nodes and SEPARATOR in label[-1]:  # a learned tree's name for a class
+            return self.candidates(tuple(label[-1].split(SEPARATOR)), whole_paths=True)
         nodes = self.name_to_nodes.get(SEPARATOR.join(label)) or self.name_to_nodes.get(label[-1], [])
         for length in range(2, len(label) + 1):
             nodes = [node for node in nodes if tree.paths[node][-length:] == label[-length:]] or nodes

@@ -25,7 +25,7 @@ class ClassMeans:
 
     @classmethod
     def of(cls, classes: int, chunks: Iterable[tuple[np.ndarray, np.ndarray]]) -> "ClassMeans":
-        """From chunks of (each image's leaf, its probabilities), in order of leaf. A class with no images gets zeros."""
+        """From chunks of (each image's leaf, its probabilities), in order of leaf. A class with none gets zeros."""
         kept = min(classes, KEPT_PER_CLASS)
         means = cls(np.tile(np.arange(kept), (classes, 1)), np.zeros((classes, kept)), np.zeros(classes))
         current, total, count = -1, np.zeros(classes), 0

@@ -51,13 +51,13 @@ def _is_names(value: Any) -> bool:
 
 
 def _from_document(document: Any) -> TreeFile:
-    if not isinstance(document, dict | list):
+    if document is None or isinstance(document, str | bool):
         raise InputError("A tree is 'group: [class, class]' lines, with a space after each colon.")
     if isinstance(document, list) and all(map(_is_names, document)):
         return TreeFile(Tree(document))
-    if isinstance(document, dict) and document.keys() == {"levels", "leaves"} and document["leaves"]:
-        if _is_names(document["levels"]) and all(map(_is_names, document["leaves"])):  # from `tree show`
-            return TreeFile(Tree(document["leaves"], document["levels"]))
+    is_shown = isinstance(document, dict) and document.keys() == {"levels", "leaves"}  # `tree show --format json`
+    if is_shown and _is_names(document["levels"]) and all(map(_is_names, document["leaves"] or [None])):
+        return TreeFile(Tree(document["leaves"], document["levels"]))
     if isinstance(document, list) or document.keys() - {"data", "levels", "tree"}:
         return TreeFile(Tree(_nested_paths(document)))
     data, levels = document.get("data"), document.get("levels")
@@ -135,14 +135,18 @@ def _from_lines(text: str) -> Tree:
     return Tree(split_path(line[1:] if line.startswith("\\#") else line) for line in lines)
 
 
-def _guess_suffix(text: str) -> str:
+def _guess_suffix(text: str, suffix: str) -> str:
     """The format of text that comes with no telling name."""
-    first = next((line.strip() for line in text.split("\n") if line.strip() and not line.startswith("#")), "")
-    if re.match(r'\{\s*("|$)|\[\s*(["\[{]|$)', first):
+    lines = [line.strip() for line in text.split("\n") if line.strip() and not line.startswith("#")] or [""]
+    if re.match(r'\{\s*("|$)|\[\s*(["\[{]|$)', lines[0]):
         return ".json"
-    if re.match(r"---|- |[\[{]|[^>]*:( |$)", first):
+    if re.search(r"^tree:", text, re.M):
         return ".yaml"
-    return ".csv" if ">" not in first and set(first) & set(tables.DELIMITERS) else ".txt"
+    if sum(">" in line for line in lines) > (0 if suffix == ".txt" else len(lines) / 2):
+        return ".txt"
+    if re.match(r"---|- |[\[{]|.*:( |$)", lines[0]):
+        return ".yaml"
+    return ".csv" if all(set(line) & set(tables.DELIMITERS) for line in lines[-3:]) else ".txt"
 
 
 def read_tree_file(name: TreeSource, ranks: Sequence[str] = ()) -> TreeFile:
@@ -155,7 +159,7 @@ def read_tree_file(name: TreeSource, ranks: Sequence[str] = ()) -> TreeFile:
     text, origin = read_text(source), describe(source)
     suffix = Path(source).suffix.lower()
     if suffix not in (".yaml", ".yml", ".json", ".csv", ".tsv"):
-        suffix = _guess_suffix(text)
+        suffix = _guess_suffix(text, suffix)
     try:
         if suffix in (".csv", ".tsv"):
             return TreeFile(_from_table(tables.parse(text, origin), ranks))

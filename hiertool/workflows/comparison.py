@@ -12,8 +12,8 @@ from hiertool.files import STDIN, PathLike
 from hiertool.runs import Run
 from hiertool.scoring.intervals import paired_interval
 from hiertool.scoring.metrics import Row, mean
-from hiertool.tree.read import TreeSource, read_tree
 from hiertool.tree.labels import match_leaves
+from hiertool.tree.read import TreeSource, read_tree
 from hiertool.workflows.scored import score, select
 from hiertool.workflows.trees import PLOT_SUFFIXES
 

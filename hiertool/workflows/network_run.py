@@ -16,7 +16,7 @@ from hiertool.data.decode import survey
 from hiertool.data.transform import Normalise
 from hiertool.engine import device as devices
 from hiertool.engine.ranks import Ranks
-from hiertool.errors import InputError
+from hiertool.errors import InputError, some
 from hiertool.methods import recipe
 from hiertool.methods.bcnn import Job, Trainer
 from hiertool.methods.building import carry_over, new_network
@@ -64,6 +64,8 @@ def _describe(job: Job, images: Images) -> None:
     counts = ", ".join(f"{len(images.part(split)):,} {split}" for split in ("train", "val", "test"))
     start = "pretrained" if settings.pretrained else "from scratch"
     notice(f"{job.tree.n_leaves:,} classes in levels {' > '.join(job.tree.levels)}; images: {counts}")
+    if untrained := sorted(set(job.tree.leaf_to_node.tolist()) - set(job.train.images.nodes.tolist())):
+        notice(f"These classes have no training images of their own: {some(map(job.tree.text, untrained))}")
     notice(f"{settings.backbone} ({start}) at {settings.image_size} px, on {job.device}")
 
 

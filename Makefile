@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test test-real lint examples docs
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml plugins/hiertool-caffenet/pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -e '.[dev]' -e plugins/hiertool-caffenet
+	touch $@
+
+demo: install
+	$(BIN)/hiertool train bcnn --tree digits.yaml | $(BIN)/hiertool eval -
+
+test: install
+	$(BIN)/pytest -q -n 2
+
+test-real: install
+	$(BIN)/pytest -q -m real_data
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+examples: install
+	PATH="$(CURDIR)/$(BIN):$$PATH" tests/examples.sh
+
+docs: install
+	$(BIN)/python docs/make_commands.py > docs/commands.md

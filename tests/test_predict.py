@@ -1,0 +1,135 @@
+"""`predict` and `export`, for every method."""
+
+import itertools
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import MARKUP, read_json
+from PIL import Image
+
+import hiertool
+from hiertool import InputError
+from hiertool.runs import Run
+from hiertool.workflows.answering import Question
+
+FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+def held_out(run, split="test"):
+    return Run.open(run).images.part(split).paths
+
+
+def test_predict_and_eval_agree_image_by_image(run):
+    scored = hiertool.eval(run, per="image", target_accuracy=0.95)["rows"]
+    rows = hiertool.predict(run, [row["file"] for row in scored], target_accuracy=0.95)
+    assert [" > ".join(row["path"]) for row in rows] == [row["predicted"] for row in scored]
+    assert [" > ".join(row["answer"]) or "unknown" for row in rows] == [row["answer"] for row in scored]
+    assert [row["probabilities"][-1] for row in rows] == pytest.approx([row["probability"] for row in scored], abs=1e-5)
+    assert all(row["probabilities"] == sorted(row["probabilities"], reverse=True) for row in rows)
+
+
+def test_backing_off_reaches_the_target_on_validation(run):
+    result = hiertool.eval(run, split="val", target_accuracy=0.98)
+    assert result["accuracy"] < 0.96 <= result["back_off"]["accuracy"]
+    assert result["back_off"]["unknown"] < result["back_off"]["leaf_or_nothing_unknown"]
+
+
+def test_paths_pillow_images_and_arrays_give_one_answer(bcnn):
+    path, model = held_out(bcnn)[0], hiertool.load(bcnn)
+    array = np.asarray(Image.open(path))
+    rows = [
+        model.predict(source)[0] for source in (path, Path(path), Image.open(path), array, array / 255, array[None])
+    ]
+    assert len({json.dumps(row | {"file": None}) for row in rows}) == 1
+    assert "uint8" in model.predict(array.astype(np.int64))[0]["error"]
+
+
+def test_level_top_only_and_rank(bcnn):
+    model, paths = hiertool.load(bcnn), held_out(bcnn)
+    for row in model.predict(paths, level="tone", top=5):
+        assert row["answer"] == row["path"][:1] and row["confidence"] == row["probabilities"][0]
+        assert len(row["top"]) == 3 and sum(entry["probability"] for entry in row["top"]) == pytest.approx(1, abs=1e-4)
+    for row in model.predict(paths, only="blue", top=5, target_accuracy=0.9):
+        assert row["answer"][:2] == [MARKUP, "blue"] and row["probabilities"][1] == 1
+        assert {entry["path"][-1] for entry in row["top"]} == {"navy", "azure"}
+    for row in model.predict(paths, rank="distance", top=2):
+        assert row["top"][0]["path"] == row["path"]
+
+
+def test_early_exit_gives_the_heads_own_answer(bcnn):
+    run = Run.open(bcnn)
+    rows = hiertool.predict(bcnn, held_out(bcnn), level="tone", early_exit=True)
+    truth = [list(run.tree.paths[node][:1]) for node in run.images.part("test").nodes]
+    assert (
+        np.mean([row["path"] == path for row, path in zip(rows, truth)])
+        == hiertool.eval(bcnn)["levels"][0]["head_accuracy"]
+    )
+    assert all(
+        len(row["answer"]) <= 2
+        for row in hiertool.predict(bcnn, held_out(bcnn), level="hue", early_exit=True, target_accuracy=0.9)
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"target_accuracy": 0.999}, "at least 999"),
+        ({"target_accuracy": 95}, "between 0 and 1"),
+        ({"level": "genus"}, "tone, hue, shade"),
+        ({"level": "tone", "early_exit": True}, "B-CNN"),
+        ({"only": "bleu"}, "Nearest: blue"),
+        ({"top": 0}, "at least 1"),
+        ({"rank": "best"}, "probability, distance"),
+    ],
+)
+def test_a_bad_question_is_refused(flat, options, message):
+    with pytest.raises(InputError, match=message):
+        hiertool.predict(flat, [], **options)
+
+
+def test_rows_stream_from_an_endless_source(flat):
+    endless = itertools.repeat(np.zeros((4, 4), np.uint8))
+    rows = hiertool.load(flat).stream(endless, Question(None, None, False, None, "probability", None))
+    assert next(rows)["path"]
+
+
+def test_onnx_agrees_with_predict_and_the_example_needs_no_torch(run):
+    assert hiertool.export(run, "model.onnx")["max_difference"] < 1e-3
+    assert sys.prefix.encode() not in Path("model.onnx").read_bytes()
+    paths = held_out(run)
+    script = "import runpy, sys; sys.modules['torch'] = None; del sys.argv[0]; runpy.run_path(sys.argv[0])"
+    lines = subprocess.check_output(
+        [sys.executable, "-c", script, EXAMPLES / "onnx_predict.py", "model.onnx", *paths], text=True
+    ).splitlines()
+    expected = hiertool.predict(run, paths, precision="fp32", target_accuracy=0.95)
+    assert len(lines) == len(paths)
+    for row, theirs in zip(expected, map(json.loads, lines)):
+        assert (theirs["path"], theirs["answer"]) == (row["path"], row["answer"])
+        assert theirs["probabilities"] == pytest.approx(row["probabilities"], abs=1e-3)
+
+
+@pytest.mark.parametrize("method", ["flat", "bcnn", "treecnn"])
+def test_a_saved_run_of_format_1_predicts_the_same_with_no_data(method):
+    moved = shutil.copytree(FIXTURES / method, "moved")
+    assert not Run.open(moved).images.root.exists()
+    rows = hiertool.predict(moved, FIXTURES / "images", precision="fp32", target_accuracy=0.9)
+    expected = read_json(FIXTURES / "predictions.json")[method]
+    assert [(row["path"], row["answer"]) for row in rows] == [(row["path"], row["answer"]) for row in expected]
+    for row, saved in zip(rows, expected):
+        assert row["probabilities"] == pytest.approx(saved["probabilities"], abs=1e-4)
+
+
+def test_a_newer_or_damaged_run_is_refused(flat):
+    copy = Path(shutil.copytree(flat, "copy"))
+    (copy / "weights.safetensors").write_bytes(b"cut")
+    with pytest.raises(InputError, match="damaged"):
+        hiertool.predict(copy, np.zeros((4, 4), np.uint8))
+    (copy / "run.json").write_text(json.dumps(read_json(flat / "run.json") | {"format_version": 2}))
+    with pytest.raises(InputError, match="newer hiertool"):
+        hiertool.load(copy)
