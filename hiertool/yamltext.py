@@ -45,7 +45,7 @@ def _build(text: str) -> list[Any]:
     stack = [_Collection([])]
     anchors: dict[str | None, tuple[Any, int]] = {}
     for event in yaml.parse(text, LOADER):
-        line = event.start_mark.line + 1
+        line = event.start_mark.line + 1  # type: ignore[union-attr]
         value: Any
         if isinstance(event, yaml.ScalarEvent):
             plain, is_value = not event.style, stack[-1].key is not None

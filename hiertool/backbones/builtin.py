@@ -7,7 +7,7 @@ from typing import Any
 from hiertool.backbones.spec import Backbone, Request
 
 HALF = (0.5, 0.5, 0.5)
-PAPER: dict[str, Any] = {"min_size": 8, "stem_stride": 1, "mean": None, "std": None, "recipe": {"heads": "dense"}}
+PAPER: dict[str, Any] = {"stem_stride": 1, "mean": None, "std": None, "recipe": {"heads": "dense"}}
 
 
 def _later(module: str, function: str) -> Callable[..., Any]:
@@ -27,6 +27,7 @@ BASE_A = Backbone(
     "B-CNN's Base A: 3 convolutions, for MNIST",
     _later("paper", "base_a"),
     size=28,
+    min_size=8,
     takes_grey=True,
     taps=("pool1",),
     dense_widths=((64,), (128,)),
@@ -39,7 +40,8 @@ BASE_B = Backbone(
     takes_grey=True,
     taps=("pool2", "pool3"),
     dense_widths=((256, 256), (512, 512), (1024, 1024)),
-    **PAPER | {"min_size": 16},
+    min_size=16,
+    **PAPER,
 )
 BASE_C = Backbone(
     "B-CNN's Base C: pretrained VGG16 with BatchNorm inserted",
@@ -47,7 +49,8 @@ BASE_C = Backbone(
     has_weights=True,
     size=32,
     taps=("pool3", "pool4"),
-    **PAPER | {"min_size": 16, "recipe": {"heads": "dense", "train_stages": "all"}},
+    min_size=16,
+    **PAPER,
 )
 COMPACT = Backbone(
     "Small images from scratch, built for time to accuracy",

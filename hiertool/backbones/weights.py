@@ -1,5 +1,7 @@
 """Loading a backbone's weights from a user's file."""
 
+from typing import Any
+
 import torch
 from safetensors.torch import load_file
 from torch import nn
@@ -10,6 +12,7 @@ from hiertool.errors import InputError, some
 def load_file_into(model: nn.Module, path: str) -> None:
     """The file must cover the whole model. What it holds beyond that, such as a classifier, is ignored."""
     try:
+        state: Any
         state = load_file(path) if path.endswith(".safetensors") else torch.load(path, "cpu", weights_only=True)
         state = {name.removeprefix("module."): tensor for name, tensor in state.get("state_dict", state).items()}
     except Exception as error:

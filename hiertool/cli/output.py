@@ -109,7 +109,7 @@ def flattened(value: Any, name: str = "") -> dict[str, Any]:
     if not isinstance(value, dict | list):
         return {name: value}
     items = value.items() if isinstance(value, dict) else enumerate(value)
-    return {key: leaf for k, item in items for key, leaf in flattened(item, f"{name}.{k}" if name else k).items()}
+    return {key: leaf for k, item in items for key, leaf in flattened(item, f"{name}.{k}" if name else str(k)).items()}
 
 
 def summary(

@@ -17,7 +17,8 @@ MAX_PIXELS = 250_000_000
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `decode` refuses those itself
 Source = PathLike | Image.Image | np.ndarray
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def _to_8_bits(image: Image.Image) -> Image.Image:

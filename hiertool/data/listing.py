@@ -59,7 +59,7 @@ class Listing:
 
 def _as_in_tree_cnn(found: Scan) -> Scan:
     """Caltech without its background class and strays, the first 80% of each class by file name for training."""
-    label_to_files = defaultdict(list)
+    label_to_files: dict[NamePath, list[str]] = defaultdict(list)
     for file, label, _ in found.images:
         if len(label) == 1 and label[0] not in CALTECH_BACKGROUNDS:
             label_to_files[(re.sub(r"^\d{3}\.", "", label[0]),)].append(file)

@@ -11,7 +11,8 @@ from torch import distributed
 
 from hiertool.engine.device import Device
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)

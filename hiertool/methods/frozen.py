@@ -51,7 +51,7 @@ class Extractor(nn.Module):
         self.stages = nn.ModuleList(fast_stages(stages[: max(wanted).stage + 1], 0, preprocessing, device))
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
-        x, found = self.normalise(pixels).to(self.dtype), {}
+        x, found = self.normalise(pixels).to(self.dtype), dict[Output, Tensor]()
         for index in range(-1, len(self.stages)):
             x = self.stages[index](x) if index >= 0 else x
             found |= {output: in_form(x, output.form) for output in self.wanted if output.stage == index}

@@ -14,11 +14,11 @@ from hiertool.data.transform import SMALL_SIDE
 from hiertool.engine.device import Device
 from hiertool.errors import InputError
 from hiertool.methods.network import Network
-from hiertool.runs import Preprocessing
+from hiertool.runs import Preprocessing, Run
 
 Settings = TypeVar("Settings", bound=FlatSettings)
 PRETRAINED_BACKBONE = "vit-small"
-CPU_TRAIN_STAGES = 0
+LABEL_SMOOTHING = 0.1
 HEAD_RATE_SCALE = 10.0  # new heads learn this much faster than the pretrained stages under them
 MIN_STEPS = 300  # a small set gets more epochs, up to three times the usual
 
@@ -64,40 +64,39 @@ def fine_tuning_rate(network: Network) -> float:
     return 5e-4 if has_norms else 1e-4
 
 
-def choose_training(settings: Settings, backbone: Backbone, network: Network, images: int, device: Device) -> Settings:
-    """Fill in what trains, and how."""
-    schedule = settings.schedule or Schedule()
-    own = dict(backbone.recipe)
-    if (settings.optimizer or ("sgd" if schedule.lr else None)) not in (None, own.get("optimizer", "adamw")):
-        own = {key: value for key, value in own.items() if key not in ("optimizer", "lr", "weight_decay")}
-    if not settings.pretrained and settings.train_stages not in (None, ALL_STAGES):
-        raise InputError("--train-stages would freeze random weights. Use it with a pretrained backbone.")
-    if settings.train_stages is None:
-        freeze = settings.pretrained and not device.is_cuda and not settings.schedule and backbone.has_weights
-        freeze = freeze and "train_stages" not in own
-        settings = _filled(settings, {"train_stages": CPU_TRAIN_STAGES if freeze and device.is_cpu else ALL_STAGES})
-        if settings.train_stages != ALL_STAGES:
-            notice(
-                "With no GPU the backbone stays frozen and the heads train. --train-stages 1, 2, ... or all trains more"
-            )
-    settings = _filled(settings, {"epochs": schedule.epochs, "lr": schedule.lr.get(1)})
-    settings = _filled(settings, own)
+def _choose_stages(settings: Settings, device: Device) -> Settings:
+    if settings.train_stages is not None:
+        if not settings.pretrained and settings.train_stages != ALL_STAGES:
+            raise InputError("--train-stages would freeze random weights. Use it with a pretrained backbone.")
+        return settings
+    earlier = Run.open(settings.from_run).manifest.settings if settings.from_run else {}
+    # Features that were learned from scratch on the old classes alone are no base to freeze.
+    if settings.pretrained and device.is_cpu and not settings.schedule and earlier.get("train_stages") != ALL_STAGES:
+        notice("With no GPU the backbone stays frozen and only the heads train. See --train-stages to train more")
+        return _filled(settings, {"train_stages": 0})
+    return _filled(settings, {"train_stages": ALL_STAGES})
 
-    small = (settings.image_size or 0) <= 2 * SMALL_SIDE
-    batch_size = settings.batch_size or min(128 if small and settings.train_stages else 64, max(8, images // 16))
-    usual = 10 if settings.pretrained and settings.train_stages else 30
-    epochs = min(3 * usual, max(usual, math.ceil(MIN_STEPS * batch_size / images)))
-    sgd = (settings.optimizer or ("sgd" if schedule.lr else "adamw")) == "sgd"
-    if sgd:
-        lr = 0.01 if settings.pretrained else 0.05
-    elif settings.train_stages == 0:
-        lr = 3e-3
+
+def choose_training(settings: Settings, backbone: Backbone, network: Network, images: int, device: Device) -> Settings:
+    """Fill in what trains, and how: first from the schedule, then from the backbone's recipe, then by these rules."""
+    schedule = settings.schedule or Schedule()
+    settings = _filled(settings, {"epochs": schedule.epochs, "lr": schedule.lr.get(1)})
+    settings = _filled(settings, {"optimizer": "sgd" if schedule.lr else backbone.recipe.get("optimizer", "adamw")})
+    if settings.optimizer == backbone.recipe.get("optimizer", "adamw"):  # its rates are for its own optimiser
+        settings = _filled(settings, dict(backbone.recipe))
+    settings = _choose_stages(settings, device)
+
+    heads_only = settings.train_stages == 0
+    if settings.optimizer == "sgd":
+        lr, weight_decay = 0.01 if settings.pretrained else 0.05, 5e-4
     else:
-        lr = fine_tuning_rate(network) if settings.pretrained else 2e-3
-    defaults = {"batch_size": batch_size, "epochs": max(epochs, schedule.last_switch), "lr": lr, "label_smoothing": 0.1}
-    settings = _filled(
-        settings, defaults | {"optimizer": "sgd" if sgd else "adamw", "weight_decay": 5e-4 if sgd else 0.05}
-    )
+        lr, weight_decay = fine_tuning_rate(network) if settings.pretrained and not heads_only else 2e-3, 0.05
+    plenty = ((settings.image_size or 0) <= 2 * SMALL_SIDE or images >= 20_000) and not heads_only
+    batch_size = settings.batch_size or min(128 if plenty else 64, max(8, images // 16))
+    usual = 20 if heads_only else 10 if settings.pretrained else 30
+    epochs = max(usual, min(3 * usual, math.ceil(MIN_STEPS * batch_size / images)), schedule.last_switch)
+    defaults = {"batch_size": batch_size, "epochs": epochs, "lr": lr, "weight_decay": weight_decay}
+    settings = _filled(settings, defaults | {"label_smoothing": LABEL_SMOOTHING})
     if not schedule.epochs and schedule.last_switch > (settings.epochs or 0):
         raise InputError(
             f"The schedule switches at epoch {schedule.last_switch}, after the last of {settings.epochs}. "

@@ -30,7 +30,7 @@ from hiertool.scoring.calibration import fit_weights
 from hiertool.tree.learn import Group, retrained_layers
 
 BATCH_SIZE = 32
-EPOCHS = 2, 8  # the range; within it, a branch sees about IMAGES_SEEN images
+EPOCHS = 1, 16  # the range; within it, a branch sees about IMAGES_SEEN images
 IMAGES_SEEN = 2000
 RATE_SCALE = 0.4  # of the fine-tuning rate, since a branch starts out already trained
 WEIGHT_DECAY = 0.05

@@ -79,7 +79,7 @@ def scan(root: Path) -> Scan:
     tops = [entry for entry in entries(root) if entry.is_dir()]
     splits = [entry for entry in tops if entry.name.casefold() in NAME_TO_SPLIT]
     # CIFAR-100 has a class called "train": a split holds class folders, and stands beside other splits or alone.
-    is_split = len(splits) >= min(2, len(tops)) and any(e.is_dir() for split in splits for e in entries(split))
+    is_split = len(splits) >= min(2, len(tops)) and any(e.is_dir() for split in splits for e in entries(split.path))
     found = Scan()
     for folders, names in walk(root):
         split = NAME_TO_SPLIT.get(folders[0].casefold(), "") if is_split and folders else ""

@@ -53,7 +53,7 @@ class Tree:
         if not root:
             raise InputError("The tree has no classes.")
 
-        names, parents, depths, starts, leaves = [], [], [], [], list[int]()
+        names, parents, depths, starts, leaves = list[str](), [], [], [], list[int]()
         stack = [("", -1, 0, root)]
         while stack:
             name, parent, depth, children = stack.pop()

@@ -66,7 +66,7 @@ def compare(
         recipe_to_runs.setdefault(_recipe(run), []).append((run, score(run, images, hardware, against).scored))
 
     rows: list[Row] = []
-    first_hits = None
+    first_hits: np.ndarray | None = None
     for members in recipe_to_runs.values():
         run, summaries = members[0][0], [scored.summary() for _, scored in members]
         hits = np.mean([scored.leaf_hits for _, scored in members], axis=0)

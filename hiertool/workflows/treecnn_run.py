@@ -142,7 +142,7 @@ def _finish(
     if "val" in nursery.parts:
         probabilities = np.array(nursery.trunk_probabilities["val"])
         for one in kept:
-            probabilities[np.ix_(one.routed["val"].rows, one.group)] = one.routed["val"].shares
+            probabilities[np.ix_(one.routed["val"].rows, np.array(one.group))] = one.routed["val"].shares
         class_to_leaf = match_leaves(trunk.tree, tree)[1]
         nodes = translate(nursery.parts["val"].images.nodes, trunk.tree, tree, class_to_leaf)
         validation = {"nodes": nodes, "probabilities": probabilities[:, class_to_leaf.argsort()]}
