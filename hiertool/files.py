@@ -27,6 +27,8 @@ def read_text(source: PathLike) -> str:
         raise InputError(f"Cannot read {source}: {error.strerror}.") from None
     if "\0" in text:
         raise InputError(remedy)
+    if text.lstrip().startswith("```"):
+        raise InputError(f"{describe(source)} is wrapped in a Markdown fence. Remove the ``` lines.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -11,7 +11,14 @@ from hiertool.console import notice
 from hiertool.errors import InputError, nearest
 
 DELIMITERS = ",;\t|"
-NOT_A_RANK = re.compile(r"|#|no\.?|index|unnamed: \d+|(.*[ _])?id|notes?|comments?|remarks?|description|count|url|date")
+NOT_A_RANK = re.compile(
+    r"|#|no\.?|index|unnamed: \d+|(.*[ _])?id|notes?|comments?|remarks?|description|count|url|date|time|"
+    r"(common|vernacular)[ _]?name|author(ity|ship)?|photographer|licen[cs]e|lat(itude)?|lon(gitude)?|width|height"
+)
+LINNAEAN = (
+    *("domain", "kingdom", "phylum", "class", "order", "suborder"),
+    *("family", "subfamily", "tribe", "genus", "species", "subspecies"),
+)
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 MANIFEST_COLUMNS = ("path", "split")
 PLACEHOLDERS = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "-", "?"}
@@ -44,6 +51,9 @@ class Table:
         for line, cells in self.rows:
             if columns and any(cells[c] and not self.header[c] for c in free if c > columns[0]):
                 raise InputError(f"{self.origin}, line {line}: a cell has no column title. Name its column.")
+        titles = [self.header[column].casefold() for column in columns]
+        if set(titles) <= set(LINNAEAN):  # these have an order of their own
+            return [column for _, column in sorted(zip(map(LINNAEAN.index, titles), columns))]
         return columns
 
     def rank_paths(self, columns: Sequence[int]) -> list[tuple[str, ...]]:
@@ -56,8 +66,8 @@ class Table:
             if not names or "" in names:
                 rank = self.header[columns[names.index("") if names else 0]]
                 raise InputError(
-                    f"{self.origin}, line {line}: '{rank}' is empty. Only the last ranks of a row may be; "
-                    "unmerge the cells and fill them down, or write a name such as 'unplaced'."
+                    f"{self.origin}, line {line}: '{rank}' is empty. Ranks go coarse to fine, and only a row's last "
+                    "may be empty: reorder the columns, fill merged cells down, or write a name such as 'unplaced'."
                 )
             paths.append(tuple(names))
         parents = Counter(path[-1] for path in set(paths) if path[-1] in PLACEHOLDERS)

@@ -4,6 +4,7 @@ PyYAML's own loader reads `no` as False and `010` as 8, drops a repeated key, an
 so this builds the document from its parser's events instead.
 """
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,6 +43,9 @@ class _Collection:
 
 
 def _build(text: str) -> list[Any]:
+    if odd := re.search(r"^[ -]*\xa0|:\xa0", text, re.M):  # YAML would take it as part of a name
+        line = text.count("\n", 0, odd.end()) + 1
+        raise ValueError(f"line {line} has a non-breaking space, as pasted from a web page. Type a plain one")
     stack = [_Collection([])]
     anchors: dict[str | None, tuple[Any, int]] = {}
     for event in yaml.parse(text, LOADER):

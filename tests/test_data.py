@@ -57,6 +57,17 @@ def test_a_class_that_one_split_files_under_another_parent_stays_one_class():
     assert read_listing("d").own_tree().leaves == [("fruit", "other"), ("veg", "cap"), ("veg", "other")]
 
 
+def test_a_label_never_lands_on_another_class_of_the_same_name():
+    tree = Tree([("birds", "Dendrocopos", "major"), ("birds", "Pica", "pica")])
+    write_images("d", 1, dict.fromkeys(["old/major", "Pica/pica"], GREY))
+    assert Inputs.read("d", tree).tree == tree
+    write_images("d", 1, {"Dendrocopos/major": GREY})
+    Path("m.csv").write_text("path,label\nd/old/major/0-000.png,birds > Parus > major\n")
+    for data in ("d", "m.csv"):
+        with pytest.raises(InputError, match="major' is not in the tree"):
+            Inputs.read(data, tree)
+
+
 def test_only_leaves_without_images_are_left_out(capsys):
     write_images("d", 1, dict.fromkeys([unicodedata.normalize("NFD", "café"), "tea"], GREY))
     assert Inputs.read("d", Tree([("hot", "café"), ("hot", "soup"), ("hot", "tea")])).tree.leaves == [
@@ -159,6 +170,11 @@ def test_neither_a_group_nor_copies_of_a_file_straddle_a_split(seed):
         pairs = {(key, split) for key, split in zip(keys, carved.splits) if key != ""}
         assert len(pairs) == len({key for key, _ in pairs})
     assert 20 <= len(carved.part("test")) <= 60 and 20 <= len(carved.part("val")) <= 60
+
+
+def test_three_large_groups_still_give_three_splits():
+    carved = splits.assign(table([1, 2] * 30), [*"a" * 20, *"b" * 20, *"c" * 20], 0.1, seed=0)
+    assert Counter(carved.splits) == {"train": 20, "val": 20, "test": 20}
 
 
 def test_an_inherited_split_assigns_only_new_images():

@@ -1,6 +1,7 @@
 """The `hiertool` command: parse, call one workflow, print. Workflows are imported late, to keep `--help` quick."""
 
 import errno
+import gc
 import os
 import sys
 
@@ -14,6 +15,7 @@ def _fail(message: str, code: int) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # importing torch makes a million lasting objects, which the default scans many times
     from hiertool.cli.app import app
 
     for stream, errors in ((sys.stdout, "surrogateescape"), (sys.stderr, "backslashreplace")):
@@ -29,3 +31,5 @@ def main() -> None:
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         _fail(f"{error}." + " Free some space; `hiertool cache clear` may help." * full, 1)
+    finally:
+        gc.freeze()  # nor need they be scanned on the way out

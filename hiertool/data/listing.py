@@ -1,7 +1,7 @@
 """What a DATA argument holds: each image's file, label, and any split and group that came with it."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,11 +14,15 @@ from hiertool.errors import InputError, nearest, some
 from hiertool.files import PathLike, read_text
 from hiertool.tree import NamePath, Tree
 from hiertool.tree.folders import NAME_TO_SPLIT, Scan, scan
-from hiertool.tree.labels import Labels, split_path
-from hiertool.tree.tree import clean
+from hiertool.tree.labels import Labels, noting_twins, split_path
+from hiertool.tree.tree import SEPARATOR, clean
 
 CALTECH_BACKGROUNDS = {"BACKGROUND_Google", "257.clutter"}
 CALTECH_TRAIN_SHARE = 0.8
+
+
+def _agrees(label: NamePath, path: NamePath) -> bool:
+    return set(label) - {""} <= set(path) or SEPARATOR.join(label) == path[-1]
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Listing:
 
     def own_tree(self) -> Tree:
         """The tree that the labels spell out themselves."""
-        return Tree(sorted(set(self.labels) | self.class_folders), self.levels)
+        return noting_twins(Tree(sorted(set(self.labels) | self.class_folders), self.levels))
 
     def resolve(self, tree: Tree) -> tuple[np.ndarray, dict[NamePath, str]]:
         """Each image's node, with the root for a label that is not in the tree; and what is wrong with those."""
@@ -47,7 +51,26 @@ class Listing:
                 distinct[label] = found[0]
             else:  # suggestions are slow in a large tree, so only the first few get them
                 problems[label] = lookup.explain(label, found, suggest=len(problems) < 10)
-        return np.array([distinct[label] for label in self.labels], np.int64), problems
+        problems |= self._doubtful(distinct, lookup)
+        return np.array([distinct[label] * (label not in problems) for label in self.labels], np.int64), problems
+
+    def _doubtful(self, label_to_node: dict[NamePath, int], lookup: Labels) -> dict[NamePath, str]:
+        """Labels found by their last name alone that may be another class of that name: `Parus > major`, say.
+
+        Folders may follow an older taxonomy than the tree, but a manifest that uses the tree's groups must agree.
+        """
+        tree, claims = lookup.tree, Counter(label_to_node.values())
+        loose = {label: n for label, n in label_to_node.items() if n and not _agrees(label, tree.paths[n])}
+        groups = set() if self.class_folders else {tree.names[node] for node in np.flatnonzero(tree.leaf_counts > 1)}
+        doubtful = {
+            label: f"'{SEPARATOR.join(label)}' is not in the tree. Nearest: {tree.text(node)}."
+            for label, node in loose.items()
+            if claims[node] > 1 or label[0] in groups
+        }
+        if loose and not doubtful:
+            label, node = next(iter(loose.items()))
+            notice(f"{len(loose)} labels go by their last name: '{SEPARATOR.join(label)}' is '{tree.text(node)}'")
+        return doubtful
 
     def nodes(self, tree: Tree) -> np.ndarray:
         nodes, problems = self.resolve(tree)

@@ -36,16 +36,22 @@ def _units(images: Images, groups: list[str]) -> list[list[int]]:
 
 def _carve(units: list[list[int]], nodes: list[int], fraction: float, counts: Counter[int]) -> list[int]:
     """Rows that make up `fraction` of each class. What a small class cannot give is owed by the next, up to a point."""
-    taken, owed = [], 0.0
-    most_owed = 2 * max(map(len, units), default=0)
+    taken: list[int] = []
+
+    def take(unit: list[int]) -> bool:
+        needs = Counter(nodes[row] for row in unit)
+        if can_spare := all(counts[node] - count >= KEEP_FOR_TRAINING for node, count in needs.items()):
+            counts.subtract(needs)
+            taken.extend(unit)
+        return can_spare
+
+    owed, most_owed = 0.0, 2 * max(map(len, units), default=0)
     for unit in units:
         owed = min(owed + fraction * len(unit), most_owed)
-        if owed >= len(unit) / 2:
-            needs = Counter(nodes[row] for row in unit)
-            if all(counts[node] - count >= KEEP_FOR_TRAINING for node, count in needs.items()):
-                counts.subtract(needs)
-                owed -= len(unit)
-                taken += unit
+        if owed >= len(unit) / 2 and take(unit):
+            owed -= len(unit)
+    if fraction and not taken:  # a few large groups: the smallest that can go is better than no split
+        any(map(take, sorted(units, key=len)))
     return taken
 
 

@@ -40,6 +40,9 @@ class Device:
 
     def place(self, module: torch.nn.Module) -> None:
         module.to(self.where)
+        for child in module.modules():
+            if self.is_cpu and self.dtype == torch.bfloat16 and hasattr(child, "fused_attn"):
+                child.fused_attn = False  # type: ignore[assignment]  # timm's plain attention is the faster there
         for parameter in module.parameters():
             if parameter.ndim == 4:
                 parameter.data = parameter.data.to(memory_format=torch.channels_last)
@@ -70,14 +73,30 @@ def choose(hardware: Hardware) -> Device:
     where = torch.device(name)
     if where.type == "cuda":
         torch.cuda.set_device(where)
-        torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = hardware.precision != "fp32"
-        # Compiled kernels are worth keeping for longer than /tmp does.
-        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache.folder() / cache.COMPILED))
     elif where.type == "cpu":
         _keep_freed_memory()
     bf16 = hardware.precision == "bf16" or (hardware.precision == "auto" and _has_bf16(where))
     return Device(where, torch.bfloat16 if bf16 else torch.float32)
+
+
+def compile_module(module: torch.nn.Module) -> None:
+    """In place, so that no key is renamed. Where compiling fails, the module runs as it is."""
+    # Kernels are worth keeping for longer than /tmp does. Importing torch has already filled in its own default.
+    if "torchinductor_" in os.environ.get("TORCHINDUCTOR_CACHE_DIR", "torchinductor_"):
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache.folder() / cache.COMPILED)
+    module.compile(dynamic=False)
+    torch._dynamo.config.suppress_errors = True
+
+
+@contextmanager
+def fixed_shapes() -> Iterator[None]:
+    """Let cuDNN search for the fastest kernels, which pays only while every batch has one shape."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
 
 
 @contextmanager

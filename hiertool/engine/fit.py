@@ -12,7 +12,7 @@ import torch
 from torch import distributed, nn
 
 from hiertool.engine.checkpoint import Checkpoint, Writer, snapshot
-from hiertool.engine.device import memory_advice
+from hiertool.engine.device import fixed_shapes, memory_advice
 from hiertool.engine.feed import Feed
 from hiertool.engine.ranks import Ranks
 from hiertool.engine.step import Optimiser, Step
@@ -94,7 +94,7 @@ def fit(
         step.restore(saved.state)
         advance(len(history) * steps_per_epoch(len(feed), plan.batch_size))
     del saved
-    with Writer() as writer, memory_advice("--batch-size, --image-size or --train-stages"):
+    with Writer() as writer, fixed_shapes(), memory_advice("--batch-size, --image-size or --train-stages"):
         for epoch in range(len(history) + 1, plan.epochs + 1):
             start = time.perf_counter()
             loss = _train_epoch(step, feed, plan, epoch, ranks, advance)

@@ -55,7 +55,7 @@ def _folded(module: nn.Module, example: Tensor) -> nn.Module:
             )
             result.set_submodule(path, getattr(norm, "act", nn.Identity()))  # timm's norms carry their activation
     # A convolution's output may have had a second use, which folding would change.
-    agrees = (result(example.clone()) - expected).abs().max() <= 1e-4 * expected.abs().max()
+    agrees = (result(example.clone()) - expected).abs().max() <= 5e-3 * expected.abs().max()  # room for TF32
     return result if agrees else copy.deepcopy(module)
 
 
@@ -74,8 +74,6 @@ def optimised(module: nn.Module, input_shape: tuple[int, ...], device: Device) -
     if device.dtype == torch.float32:
         return result
     for child in result.modules():
-        if device.is_cpu and hasattr(child, "fused_attn"):
-            child.fused_attn = False  # type: ignore[assignment]  # timm's plain attention is the faster there
         if not isinstance(child, nn.modules.batchnorm._BatchNorm):  # its statistics need their precision
             child._apply(lambda t: t.to(device.dtype) if t.is_floating_point() else t, recurse=False)
     try:

@@ -1,5 +1,6 @@
 """One training step, tensors in and a tensor out: eager, or on CUDA replayed as a single graph."""
 
+import warnings
 from dataclasses import dataclass, field
 
 import torch
@@ -40,20 +41,21 @@ class Step:
             {"params": parameters, "lr": rate, "weight_decay": decay}
             for ((_, decay), parameters), rate in zip(groups.items(), self.rates)
         ]
+        self.wants_graph = graph and device.is_cuda and ranks.size == 1
         self.optimiser: torch.optim.Optimizer
         if options.kind == "sgd":
             self.optimiser = torch.optim.SGD(settings, momentum=0.9, nesterov=True, fused=True)
         else:
-            self.optimiser = torch.optim.AdamW(settings, fused=True, capturable=device.is_cuda)
+            self.optimiser = torch.optim.AdamW(settings, fused=True, capturable=self.wants_graph)
         self.forward = DistributedDataParallel(task) if ranks.size > 1 else task
-        self.wants_graph = graph and device.is_cuda and ranks.size == 1
         self.graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, inputs: list[Tensor], share: float = 1.0) -> Tensor:
         """`share` weighs this process's loss when a batch does not divide evenly among the processes."""
         if self.wants_graph:
             self.wants_graph = False
-            self._capture(inputs)
+            with warnings.catch_warnings(action="ignore"):  # that the warm-up steps are not captured
+                self._capture(inputs)
         if self.graph is None:
             return self._run(inputs, share)
         for static, tensor in zip(self.static_inputs, inputs):

@@ -14,7 +14,7 @@ from hiertool.config.settings import ALL_STAGES
 from hiertool.console import notice, progress
 from hiertool.data.transform import NOISE, Augment, Normalise
 from hiertool.engine import inference
-from hiertool.engine.device import Device
+from hiertool.engine.device import Device, compile_module
 from hiertool.engine.feed import Feed
 from hiertool.engine.fit import Plan, Record, best_epoch, fit, one_cycle, steps_per_epoch
 from hiertool.engine.ranks import Ranks
@@ -30,7 +30,7 @@ from hiertool.scoring import calibration, metrics
 from hiertool.tree import Tree
 from hiertool.tree.learn import ClassMeans
 
-COMPILE_FROM_STEPS = 25_000  # on CUDA; a shorter run does not repay compiling
+COMPILE_FROM_STEPS = 20_000  # on CUDA; a shorter run does not repay compiling
 
 
 @dataclass(frozen=True)
@@ -162,8 +162,7 @@ class Trainer:
         long_run = job.device.is_cuda and steps >= COMPILE_FROM_STEPS and self.task.transform is not None
         if long_run if settings.compile is None else settings.compile:
             notice("Compiling the model; its first step takes a while")
-            torch._dynamo.config.suppress_errors = True  # with no compiler, run as it is
-            self.task.compile(dynamic=False)
+            compile_module(self.task)
 
         def report(history: list[Record]) -> None:
             last = history[-1]

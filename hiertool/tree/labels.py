@@ -1,10 +1,12 @@
 """Finding the node that a label means, and matching the classes of two trees."""
 
 import re
+import unicodedata
 from collections import defaultdict
 
 import numpy as np
 
+from hiertool.console import notice
 from hiertool.errors import InputError, nearest, some
 from hiertool.tree.tree import ROOT, SEPARATOR, NamePath, Tree, clean
 
@@ -62,6 +64,16 @@ class Labels:
         if len(found := self.candidates(split_path(text))) != 1:
             raise InputError(self.explain(split_path(text), found))
         return found[0]
+
+
+def noting_twins(tree: Tree) -> Tree:
+    """Point out siblings that look like one name typed in two ways, as happens where names repeat on every row."""
+    first: dict[tuple[int, str], str] = {}
+    for parent, name in zip(tree.parents.tolist(), tree.names):
+        twin = first.setdefault((parent, unicodedata.normalize("NFKC", name).casefold().rstrip(".")), name)
+        if twin != name:
+            notice(f"'{twin}' and '{name}' are taken as different nodes. If they are one, spell them alike")
+    return tree
 
 
 def find_level(tree: Tree, name: str) -> int:

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from hiertool import presets, tables, yamltext
+from hiertool.console import notice
 from hiertool.errors import InputError, some
 from hiertool.files import PathLike, describe, read_text
 from hiertool.tree.folders import scan
-from hiertool.tree.labels import split_path
+from hiertool.tree.labels import noting_twins, split_path
 from hiertool.tree.tree import SEPARATOR, NamePath, Tree, check_size, clean
 
 
@@ -59,6 +60,8 @@ def _from_document(document: Any) -> TreeFile:
     if is_shown and _is_names(document["levels"]) and all(map(_is_names, document["leaves"] or [None])):
         return TreeFile(Tree(document["leaves"], document["levels"]))
     if isinstance(document, list) or document.keys() - {"data", "levels", "tree"}:
+        if isinstance(document, dict) and "tree" in map(str.casefold, document):
+            notice(f"The keys {some(document)} are not only data, levels and tree, so they are all taken as groups")
         return TreeFile(Tree(_nested_paths(document)))
     data, levels = document.get("data"), document.get("levels")
     if not _is_names(levels or []) or not isinstance(data or "", str):
@@ -162,9 +165,9 @@ def read_tree_file(name: TreeSource, ranks: Sequence[str] = ()) -> TreeFile:
         suffix = _guess_suffix(text, suffix)
     try:
         if suffix in (".csv", ".tsv"):
-            return TreeFile(_from_table(tables.parse(text, origin), ranks))
+            return TreeFile(noting_twins(_from_table(tables.parse(text, origin), ranks)))
         if suffix == ".txt":
-            return TreeFile(_from_lines(text))
+            return TreeFile(noting_twins(_from_lines(text)))
         found = _from_document(_parse_json(text) if suffix == ".json" else yamltext.parse(text, origin))
     except InputError as error:
         raise InputError(str(error) if str(error).startswith(origin) else f"{origin}: {error}") from None

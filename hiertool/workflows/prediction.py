@@ -132,3 +132,5 @@ def check_sources(run: str, sources: list[str]) -> None:
         raise InputError("Standard input can give the run or the image paths, not both.")
     if not any(source == STDIN or os.path.exists(source) for source in sources):
         raise InputError(f"There is no file or folder {some(sources)}.")
+    if all(map(os.path.isdir, sources)) and next(_expanded(sources), None) is None:
+        raise InputError(f"There are no images in {some(sources)}.")

@@ -35,7 +35,7 @@ def _new_folder(method: str) -> Path:
 def _resumed_settings(run: Run, method: str, given: FlatSettings) -> FlatSettings:
     if run.manifest.method != method:
         raise InputError(f"{run.path} is a {run.manifest.method} run. Resume it with `train {run.manifest.method}`.")
-    saved, changes = run.manifest.settings, given.model_dump(mode="json", exclude_unset=True)
+    saved, changes = run.manifest.settings, given.model_dump(mode="json", include=given.model_fields_set)
     for key, value in changes.items():
         if key not in MAY_CHANGE_ON_RESUME and (key not in FILE_KEYS or key == "schedule") and value != saved.get(key):
             raise InputError(
@@ -56,6 +56,7 @@ def _train(method: str, out: PathLike | None, config: PathLike | None, resume: P
             raise InputError("--resume goes on in the run's own folder. Drop --out.")
         if run.manifest.finished:
             notice(f"{run.path} has already finished")
+            run.drop_resume_state()
             return run.path
     else:
         if out and is_first_process():
