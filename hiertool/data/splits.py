@@ -87,12 +87,11 @@ def assign(images: Images, groups: list[str], val_fraction: float, seed: int, ea
     counts = Counter(images.nodes[splits == "train"].tolist())
     free = [free[index] for index in np.random.default_rng(seed).permutation(len(free))]
     free.sort(key=lambda unit: nodes[unit[0]])
-    share_left = 1.0
+    pool = int(((splits == "train") & (inherited == "")).sum())
     for split in missing:
-        taken = set(_carve(free, nodes, wanted[split] / share_left, counts))
+        taken = set(_carve(free, nodes, wanted[split] * pool / max(1, sum(map(len, free))), counts))
         splits[list(taken)] = split
         free = [unit for unit in free if unit[0] not in taken]
-        share_left -= wanted[split]
     return replace(images, splits=splits)
 
 

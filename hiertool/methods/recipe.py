@@ -89,8 +89,10 @@ def choose_training(settings: Settings, backbone: Backbone, network: Network, im
     heads_only = settings.train_stages == 0
     if settings.optimizer == "sgd":
         lr, weight_decay = 0.01 if settings.pretrained else 0.05, 5e-4
+    elif heads_only:  # with no augmentation, decay is all that holds a head back from overfitting
+        lr, weight_decay = 2e-3, 0.5
     else:
-        lr, weight_decay = fine_tuning_rate(network) if settings.pretrained and not heads_only else 2e-3, 0.05
+        lr, weight_decay = fine_tuning_rate(network) if settings.pretrained else 2e-3, 0.05
     plenty = ((settings.image_size or 0) <= 2 * SMALL_SIDE or images >= 20_000) and not heads_only
     batch_size = settings.batch_size or min(128 if plenty else 64, max(8, images // 16))
     usual = 20 if heads_only else 10 if settings.pretrained else 30
