@@ -68,6 +68,16 @@ def test_a_label_never_lands_on_another_class_of_the_same_name():
             Inputs.read(data, tree)
 
 
+def test_a_lone_split_is_not_mistaken_for_a_group():
+    write_images("d/train", 1, dict.fromkeys("ab", GREY))
+    Path("d/runs/old").mkdir(parents=True)
+    Path("d/runs/old/run.json").touch()
+    assert read_listing("d").labels == [("a",), ("b",)]
+    write_images("d/test_images", 1, {"a": GREY})
+    with pytest.raises(InputError, match="'train' looks like a split.*test_images"):
+        read_listing("d")
+
+
 def test_only_leaves_without_images_are_left_out(capsys):
     write_images("d", 1, dict.fromkeys([unicodedata.normalize("NFD", "café"), "tea"], GREY))
     assert Inputs.read("d", Tree([("hot", "café"), ("hot", "soup"), ("hot", "tea")])).tree.leaves == [
@@ -181,7 +191,7 @@ def test_an_inherited_split_assigns_only_new_images():
     earlier = splits.assign(table([1] * 100), [], 0.1, seed=0)
     held_out = int(np.flatnonzero(earlier.splits == "test")[0])
     groups = ["burst" if row in (held_out, 200) else "" for row in range(201)]
-    later = splits.assign(table([1] * 100 + [2] * 101), groups, 0.1, seed=7, earlier=earlier)
+    later = splits.assign(table([1] * 100 + [2] * 101), groups, 0.1, seed=7, earlier=earlier.usage())
     assert (later.splits[:100] == earlier.splits).all()
     assert Counter(later.splits[100:200]) == {"train": 80, "val": 10, "test": 10}
     assert later.splits[200] == "test"

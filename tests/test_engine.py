@@ -107,6 +107,15 @@ def test_running_out_of_memory_names_the_flag():
         trained(Greedy())
 
 
+def test_inference_halves_a_batch_that_does_not_fit():
+    def forward(x):
+        if len(x) > 5:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return [x + 1]
+
+    assert np.array_equal(inference.run(forward, [X], device())[0], X + 1)
+
+
 def test_streamed_data_trains_to_the_same_weights_as_resident(monkeypatch):
     resident = trained(Toy())
     monkeypatch.setattr(feed, "RESIDENT_BYTES", 0)

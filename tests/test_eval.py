@@ -45,6 +45,26 @@ def test_other_data_is_scored_without_the_images_that_the_run_used(flat, home):
     assert hiertool.eval(flat, data="same-names")["images"] == 4
 
 
+def test_images_that_an_ancestor_trained_on_are_never_scored_as_test(flat, home):
+    options = {"epochs": 1, "val_fraction": 0.25}
+    child = hiertool.train_flat(from_run=flat, limit=10, **options)
+    grandchild = hiertool.train_bcnn(from_run=child, split_seed=9, **options)
+    assert Run.open(grandchild).images.part("test").paths == Run.open(flat).images.part("test").paths
+    for run in (child, hiertool.train_treecnn(trunk=flat, limit=10, epochs=1)):
+        assert hiertool.eval(run, data=home / "shapes")["images"] == 35
+
+
+def test_runs_trained_on_other_images_are_not_seeds_of_one_recipe():
+    colours = {"a": (200, 0, 0), "b": (0, 0, 200)}
+    for seed, name in enumerate("xy"):
+        write_images(f"{name}/train", 8, colours, seed=seed)
+        write_images(f"{name}/test", 2, colours, seed=9)
+    assert [row["seeds"] for row in hiertool.compare([hiertool.train_flat(data=name, **QUICK) for name in "xy"])] == [
+        1,
+        1,
+    ]
+
+
 def test_a_baseline_gives_each_class_and_image_that_changed(treecnn, bcnn):
     result = hiertool.eval(treecnn, baseline=bcnn, plot="changes.svg")
     against = result["baseline"]

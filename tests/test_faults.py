@@ -99,6 +99,14 @@ def test_two_processes_reach_the_weights_of_one(home):
     )
 
 
+def test_a_sweep_in_two_processes_gives_the_rows_of_one(flat, monkeypatch, tmp_path):
+    options = {"trunk": flat, "thresholds": "0.2,0.5", "epochs": 1, "precision": "fp32", "linkage": "average"}
+    one = hiertool.sweep_threshold(**options)
+    monkeypatch.setenv("HIERTOOL_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("hiertool.methods.treecnn.fit", None)  # this process must find them all trained
+    assert hiertool.sweep_threshold(devices=2, **options) == one
+
+
 def test_torchrun_shares_out_the_branches(flat, home, monkeypatch, tmp_path):
     options = {"trunk": flat, "tree": home / "tree.yaml", "epochs": 1, "precision": "fp32"}
     one = hiertool.train_treecnn(keep_all_branches=True, **options)

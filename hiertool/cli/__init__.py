@@ -10,7 +10,9 @@ from hiertool.errors import HiertoolError
 
 
 def _fail(message: str, code: int) -> None:
-    print(f"Error: {message}", file=sys.stderr)
+    print(f"Error: {message}", file=sys.stderr, flush=True)
+    if "WORLD_SIZE" in os.environ:  # at once, so that torchrun stops the peers that are waiting for this process
+        os._exit(code)
     sys.exit(code)
 
 

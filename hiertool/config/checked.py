@@ -1,6 +1,6 @@
 """Validation of users' values against a model, with plain messages."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -19,6 +19,12 @@ Model = TypeVar("Model", bound=BaseModel)
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def as_flags(settings: BaseModel, names: Iterable[str]) -> list[str]:
+    """Some settings as they would be typed."""
+    values = {name: value for name in sorted(names) if (value := getattr(settings, name)) is not None}
+    return [flag(k if v else f"no-{k}") if isinstance(v, bool) else f"{flag(k)}={v}" for k, v in values.items()]
 
 
 def validate(model: type[Model], values: Mapping[str, Any], origin: str | None = None) -> Model:

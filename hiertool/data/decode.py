@@ -16,6 +16,7 @@ from hiertool.files import PathLike
 MAX_PIXELS = 250_000_000
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `decode` refuses those itself
+ITEMS_AHEAD = 256
 Source = PathLike | Image.Image | np.ndarray
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -61,6 +62,8 @@ def decode(source: Source, size: int, channels: int) -> np.ndarray | str:
         with Image.open(source) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
+            if image.format in ("JPEG", "MPO"):  # in one call, so that the thread seldom waits for the interpreter
+                image.decodermaxblock = max(2**16, image.width * image.height)
             image.draft(None, (size, size))  # a JPEG is decoded at as little as 1/8 of its side
             return _pixels(image, size, channels)
     except Image.DecompressionBombError:
@@ -84,7 +87,7 @@ def in_parallel(
     ahead: deque[Future[list[Result]]] = deque()
 
     def fill() -> None:
-        while len(ahead) < 2 * threads and (batch := list(islice(remaining, chunk))):
+        while len(ahead) < max(2 * threads, ITEMS_AHEAD // chunk) and (batch := list(islice(remaining, chunk))):
             ahead.append(pool.submit(list, map(work, batch)))
 
     def results() -> Iterator[list[Result]]:

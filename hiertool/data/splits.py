@@ -7,7 +7,7 @@ import numpy as np
 
 from hiertool.console import notice
 from hiertool.runs import Images
-from hiertool.runs.images import SPLITS
+from hiertool.runs.images import SPLITS, Usage
 
 TEST_FRACTION = 0.1
 KEEP_FOR_TRAINING = 2  # a class gives up no image that would leave it with fewer
@@ -55,7 +55,7 @@ def _carve(units: list[list[int]], nodes: list[int], fraction: float, counts: Co
     return taken
 
 
-def _inherit(images: Images, earlier: Images) -> np.ndarray:
+def _inherit(images: Images, earlier: Usage) -> np.ndarray:
     """The split that an earlier run gave each image, by content; "" for a new one."""
     content_to_splits = defaultdict(list)
     for fingerprint, split in zip(earlier.fingerprints.tolist(), earlier.splits.tolist()):
@@ -64,7 +64,7 @@ def _inherit(images: Images, earlier: Images) -> np.ndarray:
     return np.array([own if own in old else old[0] for own, old in zip(images.splits.tolist(), found)], "U5")
 
 
-def assign(images: Images, groups: list[str], val_fraction: float, seed: int, earlier: Images | None = None) -> Images:
+def assign(images: Images, groups: list[str], val_fraction: float, seed: int, earlier: Usage | None = None) -> Images:
     """Carve out, stratified, the test and validation splits that the data does not have."""
     wanted = {"test": TEST_FRACTION, "val": val_fraction}
     missing = [split for split in wanted if not (images.splits == split).any()]

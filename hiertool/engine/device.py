@@ -99,13 +99,17 @@ def fixed_shapes() -> Iterator[None]:
         torch.backends.cudnn.benchmark = before
 
 
+def is_out_of_memory(error: RuntimeError) -> bool:
+    return any(sign in str(error) for sign in ("out of memory", "can't allocate memory"))
+
+
 @contextmanager
 def memory_advice(flags: str) -> Iterator[None]:
     """Turn running out of memory into a message that names what to change."""
     try:
         yield
     except RuntimeError as error:
-        if not any(sign in str(error) for sign in ("out of memory", "can't allocate memory")):
+        if not is_out_of_memory(error):
             raise
         raise HiertoolError(f"The device ran out of memory. Lower {flags}.") from None
 

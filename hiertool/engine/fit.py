@@ -71,6 +71,7 @@ def _train_epoch(step: Step, feed: Feed, plan: Plan, epoch: int, ranks: Ranks, a
     return sum(ranks.gather(total.item())) / (steps * ranks.size)
 
 
+@memory_advice("--batch-size, --image-size or --train-stages")
 def fit(
     task: nn.Module,
     feed: Feed,
@@ -94,7 +95,7 @@ def fit(
         step.restore(saved.state)
         advance(len(history) * steps_per_epoch(len(feed), plan.batch_size))
     del saved
-    with Writer() as writer, fixed_shapes(), memory_advice("--batch-size, --image-size or --train-stages"):
+    with Writer() as writer, fixed_shapes():
         for epoch in range(len(history) + 1, plan.epochs + 1):
             start = time.perf_counter()
             loss = _train_epoch(step, feed, plan, epoch, ranks, advance)

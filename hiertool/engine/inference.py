@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from hiertool.engine.device import Device, memory_advice, to_array, to_tensor
+from hiertool.engine.device import Device, is_out_of_memory, memory_advice, to_array, to_tensor
 from hiertool.engine.feed import Feed
 from hiertool.engine.ranks import Ranks
 
@@ -83,10 +83,20 @@ def optimised(module: nn.Module, input_shape: tuple[int, ...], device: Device) -
     return result
 
 
-def run(forward: Forward, batch: Sequence[np.ndarray | Tensor], device: Device) -> list[np.ndarray]:
-    tensors = [(part if isinstance(part, Tensor) else to_tensor(part)).to(device.where) for part in batch]
-    with torch.inference_mode(), memory_advice("--image-size, or use --device cpu"):
+def _in_halves_if_need_be(forward: Forward, tensors: list[Tensor]) -> list[np.ndarray]:
+    try:
         return [to_array(output) for output in forward(*tensors)]
+    except RuntimeError as error:
+        if len(tensors[0]) == 1 or not is_out_of_memory(error):
+            raise
+    halves = [_in_halves_if_need_be(forward, list(half)) for half in zip(*(tensor.chunk(2) for tensor in tensors))]
+    return [np.concatenate(parts) for parts in zip(*halves)]
+
+
+def run(forward: Forward, batch: Sequence[np.ndarray | Tensor], device: Device) -> list[np.ndarray]:
+    with torch.inference_mode(), memory_advice("--image-size, or use --device cpu"):
+        tensors = [(part if isinstance(part, Tensor) else to_tensor(part)).to(device.where) for part in batch]
+        return _in_halves_if_need_be(forward, tensors)
 
 
 def stream(forward: Forward, feed: Feed, size: int, order: np.ndarray | None = None) -> Iterator[list[np.ndarray]]:

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -10,9 +11,15 @@ from typing import Any, TypeVar
 from torch import distributed
 
 from hiertool.engine.device import Device
+from hiertool.errors import InputError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+def _leave() -> None:
+    if not hasattr(sys, "last_value"):  # after a crash, an orderly exit would wait for peers that wait for this one
+        distributed.destroy_process_group()
 
 
 @dataclass(frozen=True)
@@ -26,10 +33,12 @@ class Ranks:
     def join(cls, device: Device) -> "Ranks":
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             return cls()
+        if device.where.type == "mps":
+            raise InputError("Several processes cannot share Apple's GPU. Use one process, or --device cpu.")
         if not distributed.is_initialized():
             # The others wait while one process decodes the images or trains a large branch.
             distributed.init_process_group("nccl" if device.is_cuda else "gloo", timeout=timedelta(hours=12))
-            atexit.register(distributed.destroy_process_group)
+            atexit.register(_leave)
         return cls(distributed.get_rank(), distributed.get_world_size())
 
     def gather(self, own: Result) -> list[Result]:

@@ -96,7 +96,8 @@ class Trainer:
         )
         self.feed, self.watched_feed = Feed([*train, allowed], job.device), Feed(watched, job.device)
         self.inputs = len(train)
-        self.batch_size = inference.batch_size(job.device, job.preprocessing.size) if network.stages else 512
+        fitting = min(inference.batch_size(job.device, job.preprocessing.size), 4 * settings.batch_size)
+        self.batch_size = fitting if network.stages else 512
 
     def _logits(self, *batch: torch.Tensor) -> list[torch.Tensor]:
         with self.job.device.autocast():

@@ -15,7 +15,7 @@ from hiertool.backbones.tracing import PREFIX
 from hiertool.engine.device import to_array, to_tensor
 from hiertool.errors import InputError, some
 
-DENSE_SIDE = 14  # a dense head pools a larger map to half of this
+DENSE_SIDE = 14  # a dense head pools a larger map to about half of this
 
 
 class Output(NamedTuple):
@@ -30,7 +30,8 @@ def in_form(x: Tensor, form: str) -> Tensor:
         return x
     channels_first = channel_axis(tuple(x.shape[1:])) == 0
     if form == "dense" and channels_first:
-        x = functional.adaptive_avg_pool2d(x, DENSE_SIDE // 2) if x.shape[-1] > DENSE_SIDE else x
+        if x.shape[-1] > DENSE_SIDE:
+            x = functional.avg_pool2d(x, 2 * x.shape[-1] // DENSE_SIDE, ceil_mode=True)
         return x.permute(0, 2, 3, 1).flatten(1)  # free, since the memory is channels last
     return x.mean((2, 3) if channels_first else tuple(range(1, x.ndim - 1)))
 

@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from hiertool import files
 from hiertool.errors import InputError
 from hiertool.files import STDIN, PathLike
-from hiertool.runs.images import Images
+from hiertool.runs.images import Images, Usage
 from hiertool.runs.manifest import FORMAT_VERSION, Manifest
 from hiertool.tree import Tree
 from hiertool.tree.read import read_tree
@@ -99,9 +99,10 @@ class Run:
         self.manifest = self.manifest.model_copy(update=fields)
         self.save_json(MANIFEST, self.manifest.model_dump(mode="json"), indent=2)
 
-    def save_split(self, tree: Tree, images: Images) -> None:
+    def save_split(self, tree: Tree, images: Images, earlier: "Run | None") -> None:
         files.write(self.path / TREE, to_yaml(tree))
-        self.save_json(SPLIT, images.to_dict())
+        ancestors = {"ancestors": earlier.usage.without(images.fingerprints).to_dict()} if earlier else {}
+        self.save_json(SPLIT, images.to_dict() | ancestors)
 
     def save_json(self, name: str, value: Any, indent: int | None = None) -> None:
         files.write(self.path / name, json.dumps(value, indent=indent) + "\n")
@@ -128,6 +129,12 @@ class Run:
     @cached_property
     def images(self) -> Images:
         return Images.from_dict(json.loads(files.read_text(self.file(SPLIT))))
+
+    @cached_property
+    def usage(self) -> Usage:
+        """Its own images, and those that only the runs that it was made from have used."""
+        saved = json.loads(files.read_text(self.file(SPLIT)))
+        return Usage.from_dict(saved, *([saved["ancestors"]] if "ancestors" in saved else []))
 
     @cached_property
     def trunk(self) -> "Run":

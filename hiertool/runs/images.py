@@ -10,6 +10,29 @@ SPLITS = ("train", "val", "test")
 
 
 @dataclass(frozen=True)
+class Usage:
+    """Which split each image has had, by content alone."""
+
+    fingerprints: np.ndarray
+    splits: np.ndarray
+
+    def of(self, *splits: str) -> np.ndarray:
+        return self.fingerprints[np.isin(self.splits, splits)]
+
+    def without(self, fingerprints: np.ndarray) -> "Usage":
+        rows = ~np.isin(self.fingerprints, fingerprints)
+        return Usage(self.fingerprints[rows], self.splits[rows])
+
+    def to_dict(self) -> dict[str, list[str]]:
+        return {"splits": self.splits.tolist(), "fingerprints": [f"{n:016x}" for n in self.fingerprints.tolist()]}
+
+    @classmethod
+    def from_dict(cls, *parts: dict) -> "Usage":
+        fingerprints = [int(text, 16) for part in parts for text in part["fingerprints"]]
+        return cls(np.array(fingerprints, np.uint64), np.array([s for part in parts for s in part["splits"]], "U5"))
+
+
+@dataclass(frozen=True)
 class Images:
     """Parallel arrays, one entry for each image."""
 
@@ -32,24 +55,18 @@ class Images:
     def paths(self) -> list[str]:
         return full_paths(self.root, self.files)
 
+    def usage(self) -> Usage:
+        return Usage(self.fingerprints, self.splits)
+
     def to_dict(self) -> dict[str, object]:
-        return {
-            "root": str(self.root),
-            "files": self.files.tolist(),
-            "nodes": self.nodes.tolist(),
-            "splits": self.splits.tolist(),
-            "fingerprints": [f"{value:016x}" for value in self.fingerprints.tolist()],
-        }
+        own = {"root": str(self.root), "files": self.files.tolist(), "nodes": self.nodes.tolist()}
+        return own | self.usage().to_dict()
 
     @classmethod
     def from_dict(cls, saved: dict) -> "Images":
-        return cls(
-            Path(saved["root"]),
-            np.array(saved["files"], object),
-            np.array(saved["nodes"], np.int64),
-            np.array(saved["splits"], "U5"),
-            np.array([int(text, 16) for text in saved["fingerprints"]], np.uint64),
-        )
+        usage = Usage.from_dict(saved)
+        files, nodes = np.array(saved["files"], object), np.array(saved["nodes"], np.int64)
+        return cls(Path(saved["root"]), files, nodes, usage.splits, usage.fingerprints)
 
 
 def full_paths(root: Path, files: np.ndarray | list[str]) -> list[str]:

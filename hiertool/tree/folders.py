@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hiertool.console import notice
-from hiertool.errors import InputError
+from hiertool.errors import InputError, some
 from hiertool.tree.tree import NamePath, check_size, clean
 
 IMAGE_SUFFIXES = (
@@ -22,6 +22,11 @@ NAME_TO_SPLIT = {
 }
 
 
+def _holds_runs(entry: os.DirEntry[str]) -> bool:
+    """Training from inside the data's folder leaves `runs/` there."""
+    return entry.name == "runs" and any(Path(entry).glob("**/run.json"))
+
+
 def entries(folder: str | Path) -> list[os.DirEntry[str]]:
     """What a folder holds, by name, without hidden entries and the clutter that other programs leave."""
     try:
@@ -29,7 +34,7 @@ def entries(folder: str | Path) -> list[os.DirEntry[str]]:
             visible = [entry for entry in found if entry.name[0] != "." and entry.name.casefold() not in CLUTTER]
     except OSError as error:
         raise InputError(f"Cannot read the folder {folder}: {error.strerror}.") from None
-    return sorted(visible, key=lambda entry: entry.name)
+    return sorted((entry for entry in visible if not _holds_runs(entry)), key=lambda entry: entry.name)
 
 
 def is_image(name: str) -> bool:
@@ -74,12 +79,23 @@ def _follow_training(found: Scan) -> Scan:
     return Scan(images, (found.labels - vacated) | {label for _, label, _ in images}, found.passed_over)
 
 
+def _has_splits(root: Path) -> bool:
+    """CIFAR-100 has a class called "train", so a split is known by its name and by holding folders."""
+    tops = [entry.name for entry in entries(root) if entry.is_dir()]
+    splits = [name for name in tops if name.casefold() in NAME_TO_SPLIT]
+    if not any(entry.is_dir() for split in splits for entry in entries(root / split)):
+        return False
+    if len(splits) == 1 and len(tops) > 1:
+        raise InputError(
+            f"In {root}, '{splits[0]}' looks like a split, but stands beside {some(sorted({*tops} - {*splits}))}. "
+            f"Name the other splits val and test, pass {root / splits[0]} itself, or rename it if it is a group."
+        )
+    return True
+
+
 def scan(root: Path) -> Scan:
     """Read `root/CLASS/...` or `root/SPLIT/CLASS/...`, where a class may be nested to any depth."""
-    tops = [entry for entry in entries(root) if entry.is_dir()]
-    splits = [entry for entry in tops if entry.name.casefold() in NAME_TO_SPLIT]
-    # CIFAR-100 has a class called "train": a split holds class folders, and stands beside other splits or alone.
-    is_split = len(splits) >= min(2, len(tops)) and any(e.is_dir() for split in splits for e in entries(split.path))
+    is_split = _has_splits(root)
     found = Scan()
     for folders, names in walk(root):
         split = NAME_TO_SPLIT.get(folders[0].casefold(), "") if is_split and folders else ""

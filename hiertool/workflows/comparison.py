@@ -22,9 +22,14 @@ FIGURES = ("macro_accuracy", "mistake_severity", "hierarchical_f1", "calibration
 
 
 def _recipe(run: Run) -> str:
+    """Equal for runs that differ only in their seed."""
+    train = run.images.part("train")
+    examples = sorted(zip(train.fingerprints.tolist(), train.nodes.tolist()))
     parts = [{k: v for k, v in one.manifest.settings.items() if k not in NOT_THE_RECIPE} for one in (run, run.trunk)]
     learned = run.manifest.method == "treecnn" and not run.manifest.settings["tree"]  # it varies with the seed
-    return json.dumps([run.manifest.method, parts, run.trunk.tree.paths, learned or run.tree.paths], sort_keys=True)
+    return json.dumps(
+        [run.manifest.method, parts, examples, run.trunk.tree.paths, learned or run.tree.paths], sort_keys=True
+    )
 
 
 def _average(values: list[float | None]) -> float | None:

@@ -50,8 +50,7 @@ def image_rows(result: Result, threshold: float | None = None) -> list[Row]:
 
 def check_unseen(run: Run, result: Result, split: str) -> None:
     """A comparison is only fair on images that neither run has learned from."""
-    own = run.images
-    seen = np.setdiff1d(own.part("train").fingerprints, own.part(split).fingerprints)
+    seen = np.setdiff1d(run.usage.of("train"), run.usage.of(split))
     if split != "train" and (count := np.isin(result.images.fingerprints, seen).sum()):
         raise InputError(f"{run.path} was trained on {count} of these {split} images. Use runs with one --split-seed.")
 

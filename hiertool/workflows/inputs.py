@@ -49,10 +49,8 @@ class Inputs:
         )
 
     def split(self, settings: FlatSettings, earlier: Run | None = None) -> Images:
-        earlier_images = earlier.images if earlier else None
-        images = splits.assign(
-            self.images(), self.listing.groups, settings.val_fraction, settings.split_seed, earlier_images
-        )
+        usage = earlier.usage if earlier else None
+        images = splits.assign(self.images(), self.listing.groups, settings.val_fraction, settings.split_seed, usage)
         if not len(images.part("train")):
             raise InputError(f"{self.listing.source} has no training images: all are in val or test.")
         return splits.limited(images, settings.limit, settings.split_seed) if settings.limit else images

@@ -14,9 +14,10 @@ def must_launch(settings: Training) -> bool:
         return False
     import torch
 
-    gpus = torch.cuda.device_count() if settings.device in ("auto", "cuda") else 0
-    if settings.device not in ("auto", "cpu", "cuda") or 0 < gpus < settings.devices:
-        raise InputError(f"--devices {settings.devices} needs as many GPUs, or --device cpu. There are {gpus} to use.")
+    gpus = torch.cuda.device_count()
+    on_cpu = settings.device == "cpu" or (settings.device == "auto" and not gpus and not torch.mps.is_available())
+    if not on_cpu and (gpus < settings.devices or settings.device not in ("auto", "cuda")):
+        raise InputError(f"--devices {settings.devices} needs as many CUDA GPUs (there are {gpus}), or --device cpu.")
     return True
 
 

@@ -95,8 +95,9 @@ class NetworkWork:
         earlier = Run.open(settings.from_run).trunk if settings.from_run else None
         if earlier:
             fixed = inherit(settings, earlier, FIXED_BY_A_RUN)
-            settings = settings.model_copy(update=fixed | {"data": settings.data or earlier.manifest.settings["data"]})
-            tree = tree or (earlier.tree if earlier.manifest.settings["tree"] else None)
+            sources = {key: getattr(settings, key) or earlier.manifest.settings[key] for key in ("data", "tree")}
+            settings = settings.model_copy(update=fixed | sources)
+            tree = tree or (earlier.tree if settings.tree else None)  # else the folders are the tree again
         if settings.backbone:
             registry.find(settings.backbone)  # before a data set is downloaded
         inputs = Inputs.read(settings.data, tree)
@@ -148,9 +149,10 @@ class NetworkWork:
 
     def create(self, path: Path) -> Run:
         job = self.job
+        earlier = Run.open(job.settings.from_run) if job.settings.from_run else None
         return Run.create(
             path,
-            lambda run: run.save_split(job.tree, self.images),
+            lambda run: run.save_split(job.tree, self.images, earlier),
             method=job.method,
             settings=job.settings.model_dump(mode="json"),
             preprocessing=job.preprocessing,

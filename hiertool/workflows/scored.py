@@ -22,10 +22,10 @@ from hiertool.workflows.inputs import labelled_for, saved_images
 
 
 def _from_other_data(run: Run, data: PathLike, split: str) -> Images:
-    images, own = labelled_for(run, data).images(), run.images
+    images, own = labelled_for(run, data).images(), run.usage
 
     def among(*splits: str) -> np.ndarray:
-        return np.isin(images.fingerprints, own.fingerprints[np.isin(own.splits, splits)])
+        return np.isin(images.fingerprints, own.of(*splits))
 
     given = images.splits == split
     if split != "test":

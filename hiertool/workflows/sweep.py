@@ -1,8 +1,7 @@
 """`sweep-threshold`: Tree-CNN's groups and accuracy at each threshold."""
 
-import json
 import math
-import tempfile
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hiertool import files, tables
+from hiertool.config.checked import as_flags
 from hiertool.config.settings import BranchSettings, resolve
 from hiertool.console import is_first_process, notice
 from hiertool.errors import InputError
@@ -76,19 +76,6 @@ def _add_accuracies(
         max(rows, key=lambda row: (row["val_accuracy"], row["threshold"]))["recommended"] = True
 
 
-def _train_in_processes(settings: BranchSettings, trunk: Run, thresholds: Sequence[float]) -> None:
-    """Fill the cache with every branch, from one process for each device."""
-    values = settings.model_dump(mode="json", exclude_unset=True) | {"trunk": str(trunk.path.resolve())}
-    if settings.data and Path(settings.data).exists():
-        values["data"] = str(Path(settings.data).resolve())
-    with tempfile.TemporaryDirectory() as folder:
-        files.write(config := Path(folder, "sweep.yaml"), json.dumps(values, ensure_ascii=False))
-        launch(
-            settings.devices,
-            ["sweep-threshold", f"--config={config}", f"--thresholds={','.join(map(str, thresholds))}"],
-        )
-
-
 def sweep_threshold(
     *,
     thresholds: str | Sequence[float] | None = None,
@@ -119,15 +106,17 @@ def sweep_threshold(
         | {"recommended": False}
         for value, groups in zip(values, partitions)
     ]
+    flags = [f"--trunk={trunk.path}", *as_flags(settings, settings.model_fields_set - {"trunk"})]
     if not groups_only:
         if must_launch(settings):
-            _train_in_processes(settings, trunk, values)
+            # They fill the cache with every branch, which this process then only reads.
+            launch(settings.devices, ["sweep-threshold", *flags, f"--thresholds={','.join(map(str, values))}"])
         _add_accuracies(rows, partitions, trunk, dendrogram.similarity, settings)
     if not is_first_process():
         return rows
     best = next((index for index, row in enumerate(rows) if row["recommended"]), None)
     if best is not None:
-        notice(f"Validation recommends: hiertool train treecnn --trunk {trunk.path} --threshold {values[best]}")
+        notice(f"Validation recommends: hiertool train treecnn {shlex.join(flags)} --threshold={values[best]}")
         if remark := learn.remark(partitions[best]):
             notice(remark)
     if out:

@@ -6,11 +6,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from hiertool.config.checked import flag, validate
+from hiertool.config.checked import as_flags, flag, validate
 from hiertool.config.settings import FILE_KEYS, BcnnSettings, FlatSettings, Hardware, TreeCnnSettings, resolve
 from hiertool.console import is_first_process, notice
 from hiertool.errors import InputError
-from hiertool.files import PathLike
+from hiertool.files import STDIN, PathLike
 from hiertool.runs import Run
 from hiertool.runs.folder import check_free
 from hiertool.tree import Tree
@@ -37,7 +37,9 @@ def _resumed_settings(run: Run, method: str, given: FlatSettings) -> FlatSetting
         raise InputError(f"{run.path} is a {run.manifest.method} run. Resume it with `train {run.manifest.method}`.")
     saved, changes = run.manifest.settings, given.model_dump(mode="json", include=given.model_fields_set)
     for key, value in changes.items():
-        if key not in MAY_CHANGE_ON_RESUME and (key not in FILE_KEYS or key == "schedule") and value != saved.get(key):
+        is_path = key in FILE_KEYS and isinstance(value, str) and saved.get(key)
+        same = Path(value).resolve() == Path(saved[key]).resolve() if is_path else value == saved.get(key)
+        if not same and key not in MAY_CHANGE_ON_RESUME:
             raise InputError(
                 f"{flag(key)} differs from that of {run.path}, and --resume goes on with the same settings. "
                 "Drop it, or start a new run from this one with --from-run."
@@ -47,7 +49,8 @@ def _resumed_settings(run: Run, method: str, given: FlatSettings) -> FlatSetting
 
 
 def _train(method: str, out: PathLike | None, config: PathLike | None, resume: PathLike | None, options: Any) -> Path:
-    tree = options.pop("tree") if isinstance(options.get("tree"), Tree | TreeFile) else None
+    tree = options.get("tree") if isinstance(options.get("tree"), Tree | TreeFile) else None
+    options |= {"tree": STDIN} if tree else {}  # the settings then say that a tree was given, though from no file
     settings = resolve(METHOD_TO_SETTINGS[method], options, config)
     run = Run.open(resume, finished=False) if resume else None
     if run:
@@ -77,8 +80,8 @@ def _train(method: str, out: PathLike | None, config: PathLike | None, resume: P
     try:
         if several:
             del work  # the processes each prepare their own, from the cache
-            hardware = [f"{flag(key)}={getattr(settings, key)}" for key in (*Hardware.model_fields, "devices")]
-            launch(settings.devices, ["train", method, "--resume", str(path), *hardware])
+            changes = as_flags(settings, MAY_CHANGE_ON_RESUME - (set() if resume else {"data"}))
+            launch(settings.devices, ["train", method, f"--resume={path}", *changes])
         else:
             with ExitStack() as held:
                 ranks.first(lambda: held.enter_context(run.training()))

@@ -24,7 +24,7 @@ from hiertool.workflows.inputs import saved_images, trunk_images
 from hiertool.workflows.network_run import NetworkWork, inherit
 from hiertool.workflows.trees import open_trunk, trunk_similarity
 
-GROUPS_PER_CLASS = 0.6  # with neither --tree nor --threshold
+GROUPS_PER_CLASS = 0.6  # with no tree and no --threshold
 TRUNK_ONLY = tuple(key for key in FlatSettings.model_fields if key not in (*BranchSettings.model_fields, "tree"))
 
 
@@ -101,6 +101,9 @@ class TreeCnnWork:
     def _grouped(self, trunk: Run, similarity: np.ndarray) -> Tree:
         if self.tree:
             return self.tree
+        if self.settings.threshold is None and trunk.tree.depth > 1:
+            notice("With no --threshold, the groups are those of the trunk's own tree")
+            return trunk.tree
         dendrogram, threshold = learn.Dendrogram(similarity, self.settings.linkage), self.settings.threshold
         if threshold is None:
             groups = dendrogram.groups(math.ceil(GROUPS_PER_CLASS * trunk.tree.n_leaves))
@@ -146,7 +149,7 @@ def _finish(
         class_to_leaf = match_leaves(trunk.tree, tree)[1]
         nodes = translate(nursery.parts["val"].images.nodes, trunk.tree, tree, class_to_leaf)
         validation = {"nodes": nodes, "probabilities": probabilities[:, class_to_leaf.argsort()]}
-    run.save_split(tree, nursery.images)  # labelled, like the trunk's own, with the nodes of the trunk's tree
+    run.save_split(tree, nursery.images, trunk)  # labelled, like the trunk's own, with the nodes of the trunk's tree
     run.save_arrays(VALIDATION, validation)
     run.save_arrays(
         WEIGHTS, {f"branch{n}.{name}": array for n, own in enumerate(weights) for name, array in own.items()}

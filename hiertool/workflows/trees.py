@@ -71,6 +71,8 @@ def tree_build(
     if (from_ is None) == (trunk is None):
         raise InputError("Pass either --from FILE or --trunk RUN.")
     target = files.output_path(out) if out else None
+    if target and target.name == "tree.yaml" and target.with_name("run.json").exists():
+        raise InputError(f"{target} is the tree that its run was trained with. Choose another name.")
     thresholds, counts = (np.ravel([] if cuts is None else cuts).tolist() for cuts in (threshold, groups))
     if from_ is None:
         settings = resolve(BranchSettings, {"trunk": trunk, "similarity": similarity, "linkage": linkage})
