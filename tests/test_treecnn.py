@@ -54,8 +54,8 @@ def test_equation_2(alpha, beta, layers):
 
 
 def test_a_branch_shares_out_the_trunks_probability_of_its_group():
-    shared = share_out(torch.tensor([[0.5, 0.2, 0.3]]), torch.tensor([0, 2]), torch.tensor([[1.0, 3.0]]).log())
-    assert shared[0].tolist() == pytest.approx([0.2, 0.2, 0.6])
+    shared = share_out(torch.tensor([[0.64, 0.2, 0.16]]), torch.tensor([0, 2]), torch.tensor([[1.0, 36.0]]).log())
+    assert shared[0].tolist() == pytest.approx([0.2, 0.2, 0.6])  # 4 to 1 and 1 to 36 meet at 1 to 3
 
 
 def test_a_learned_tree_groups_the_confused_classes_and_trains_a_bcnn(flat):

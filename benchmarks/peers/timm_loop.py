@@ -35,7 +35,7 @@ def main(split, epochs, target):
     model.to(device, memory_format=torch.channels_last)
     body = [parameter for name, parameter in model.named_parameters() if not name.startswith("fc.")]
     optimiser = torch.optim.AdamW([{"params": body}, {"params": model.fc.parameters()}], weight_decay=0.05, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, [1e-3, 1e-2], epochs * len(train), pct_start=0.15)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, [3e-3, 6e-3], epochs * len(train), pct_start=0.15)
 
     def forward(x):
         with torch.autocast(device.type, torch.bfloat16):

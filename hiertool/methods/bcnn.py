@@ -67,8 +67,10 @@ def _plan(job: Job, task: Task) -> Plan:
             share = one_cycle(step, per_epoch * settings.epochs)
         return [settings.lr * share, *schedule.weights_at(len(task.sizes), step, per_epoch, settings.epochs)]
 
-    fast_heads = settings.pretrained and settings.optimizer == "adamw" and settings.train_stages != 0
-    scales = recipe.rate_scales(task, dict(job.backbone.rate_scales), fast_heads=fast_heads)
+    fine_tunes = settings.pretrained and settings.optimizer == "adamw" and settings.train_stages != 0
+    own_recipe = settings.optimizer == job.backbone.recipe.get("optimizer", "adamw")
+    stage_rate = recipe.fine_tuning_rate(job.network) if fine_tunes else None
+    scales = recipe.rate_scales(task, job.backbone.rate_scales if own_recipe else {}, stage_rate)
     optimiser = Optimiser(settings.optimizer, settings.weight_decay, scales)
     return Plan(settings.epochs, settings.batch_size, settings.seed, optimiser, row_at, NOISE)
 

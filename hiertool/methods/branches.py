@@ -47,6 +47,10 @@ class FastBranch(nn.Module):
 
 
 def share_out(trunk_probabilities: Tensor, members: Tensor, logits: Tensor) -> Tensor:
-    """The trunk's distribution, with its probability for the group divided as the branch sees fit."""
-    shares = trunk_probabilities[:, members].sum(1, keepdim=True) * logits.softmax(1)
+    """The trunk's distribution, with its probability for the group divided anew.
+
+    The division is the geometric mean of the branch's and the trunk's own, which tempers a branch that overfits.
+    """
+    before = trunk_probabilities[:, members]
+    shares = before.sum(1, keepdim=True) * ((logits + before.clamp(min=1e-30).log()) / 2).softmax(1)
     return trunk_probabilities.scatter(1, members.expand_as(shares), shares)

@@ -1,6 +1,7 @@
 """The defaults that depend on the backbone, the images and the device. Never on a data set's name."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,7 +20,8 @@ from hiertool.runs import Preprocessing, Run
 Settings = TypeVar("Settings", bound=FlatSettings)
 PRETRAINED_BACKBONE = "vit-small"
 LABEL_SMOOTHING = 0.1
-HEAD_RATE_SCALE = 10.0  # new heads learn this much faster than the pretrained stages under them
+FRESH_RATE = 2e-3  # AdamW's, for weights that start untrained
+RELATIVE_RATE = 0.01
 MIN_STEPS = 300  # a small set gets more epochs, up to three times the usual
 
 
@@ -59,9 +61,15 @@ def preprocessing(backbone: Backbone, size: int, pixels: np.ndarray) -> Preproce
 
 
 def fine_tuning_rate(network: Network) -> float:
-    """AdamW's rate for pretrained stages. BatchNorm makes a network bear, and need, a higher one."""
-    has_norms = any(isinstance(m, nn.BatchNorm2d) for stage in network.layout for m in stage.module.modules())
-    return 5e-4 if has_norms else 1e-4
+    """AdamW's rate for stages that are already trained.
+
+    Under BatchNorm only a weight's relative change counts, and published weights differ tenfold in size.
+    """
+    modules = [module for stage in network.layout for module in stage.module.modules()]
+    filters = [module.weight.detach() for module in modules if isinstance(module, nn.Conv2d)]
+    if not filters or not any(isinstance(module, nn.BatchNorm2d) for module in modules):
+        return 1e-4
+    return float(f"{RELATIVE_RATE * np.median([weight.square().mean().sqrt().item() for weight in filters]):.1g}")
 
 
 def _choose_stages(settings: Settings, device: Device) -> Settings:
@@ -90,9 +98,9 @@ def choose_training(settings: Settings, backbone: Backbone, network: Network, im
     if settings.optimizer == "sgd":
         lr, weight_decay = 0.01 if settings.pretrained else 0.05, 5e-4
     elif heads_only:  # with no augmentation, decay is all that holds a head back from overfitting
-        lr, weight_decay = 2e-3, 0.5
+        lr, weight_decay = FRESH_RATE, 0.5
     else:
-        lr, weight_decay = fine_tuning_rate(network) if settings.pretrained else 2e-3, 0.05
+        lr, weight_decay = fine_tuning_rate(network) if settings.pretrained else FRESH_RATE, 0.05
     plenty = ((settings.image_size or 0) <= 2 * SMALL_SIDE or images >= 20_000) and not heads_only
     batch_size = settings.batch_size or min(128 if plenty else 64, max(8, images // 16))
     usual = 20 if heads_only else 10 if settings.pretrained else 30
@@ -107,8 +115,10 @@ def choose_training(settings: Settings, backbone: Backbone, network: Network, im
     return settings
 
 
-def rate_scales(task: nn.Module, endings: dict[str, float], *, fast_heads: bool) -> dict[str, float]:
-    """Factors on the learning rate, by parameter name."""
+def rate_scales(task: nn.Module, endings: Mapping[str, float], stage_rate: float | None) -> dict[str, float]:
+    """Factors on the learning rate, by parameter name. Over stages that fine-tune at `stage_rate`, heads keep their own."""
     names = [name for name, _ in task.named_parameters()]
     scales = {name: scale for name in names for ending, scale in endings.items() if name.endswith(ending)}
-    return scales | {name: HEAD_RATE_SCALE if fast_heads else 1.0 for name in names if ".heads." in name}
+    return scales | {
+        name: FRESH_RATE / stage_rate for name in names if stage_rate and name.startswith("network.heads.")
+    }

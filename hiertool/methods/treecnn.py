@@ -32,7 +32,7 @@ from hiertool.tree.learn import Group, retrained_layers
 BATCH_SIZE = 32
 EPOCHS = 1, 16  # the range; within it, a branch sees about IMAGES_SEEN images
 IMAGES_SEEN = 2000
-RATE_SCALE = 0.4  # of the fine-tuning rate, since a branch starts out already trained
+RATE_SCALE = 2  # of the rate for fine-tuning a whole network, since a branch has few stages and few steps
 WEIGHT_DECAY = 0.05
 
 
@@ -76,6 +76,7 @@ class Nursery:
         )
         self.preprocessing = trunk.manifest.preprocessing
         self.network = saved_network(trunk)
+        self.stage_rate = RATE_SCALE * recipe.fine_tuning_rate(self.network)
         self.shared = None if settings.branch is None else stages.find(self.network.layout, settings.branch) + 1
         self.parts: dict[str, Decoded] = {}
         self.features: dict[tuple[str, Output], np.ndarray] = {}
@@ -125,7 +126,7 @@ class Nursery:
         if not len(rows):
             return branch
         epochs = settings.branch_epochs or default_epochs(len(rows))
-        lr = settings.branch_lr or RATE_SCALE * recipe.fine_tuning_rate(self.network)
+        lr = settings.branch_lr or (self.stage_rate if branch.stages else recipe.FRESH_RATE)
         batch_size = settings.batch_size or BATCH_SIZE
         smoothing = inherited["label_smoothing"] if settings.label_smoothing is None else settings.label_smoothing
 
@@ -136,7 +137,9 @@ class Nursery:
             )
             feed = Feed([self.features["train", branch.inputs[0]], allowed[:, None]], self.device, rows)
             steps = epochs * steps_per_epoch(len(rows), batch_size)
-            optimiser = Optimiser("adamw", WEIGHT_DECAY, recipe.rate_scales(task, {}, fast_heads=True))
+            optimiser = Optimiser(
+                "adamw", WEIGHT_DECAY, recipe.rate_scales(task, {}, self.stage_rate if branch.stages else None)
+            )
             seed = int(cache.key("seed", settings.seed, group)[-8:], 16)
             plan = Plan(
                 epochs, batch_size, seed, optimiser, lambda i: [lr * one_cycle(i, steps), 1.0], graph=steps > 50
