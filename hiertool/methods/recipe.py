@@ -116,7 +116,7 @@ def choose_training(settings: Settings, backbone: Backbone, network: Network, im
 
 
 def rate_scales(task: nn.Module, endings: Mapping[str, float], stage_rate: float | None) -> dict[str, float]:
-    """Factors on the learning rate, by parameter name. Over stages that fine-tune at `stage_rate`, heads keep their own."""
+    """Factors on the learning rate, by name. Over stages that fine-tune at `stage_rate`, heads keep a fresh rate."""
     names = [name for name, _ in task.named_parameters()]
     scales = {name: scale for name in names for ending, scale in endings.items() if name.endswith(ending)}
     return scales | {

@@ -45,6 +45,8 @@ function draw(node) {
     const at = (data.first[child] - first) * cell, size = data.counts[child] * cell;
     if (data.counts[child] > 1) pen.strokeRect(at, at, size, size);
   }
+  byId("rows").replaceChildren();
+  if (count <= 25) for (const leaf of data.leaves.slice(first, first + count)) add(byId("rows"), "span", "", data.names[leaf]);
   byId("scope").textContent = node ? pathOf(node) : "all classes";
   byId("up").disabled = !node;
 }
