@@ -34,6 +34,7 @@ EPOCHS = 1, 16  # the range; within it, a branch sees about IMAGES_SEEN images
 IMAGES_SEEN = 2000
 RATE_SCALE = 2  # of the rate for fine-tuning a whole network, since a branch has few stages and few steps
 WEIGHT_DECAY = 0.05
+GRAPH_FROM_STEPS = 50  # fewer do not repay capturing a CUDA graph
 
 
 def default_epochs(images: int) -> int:
@@ -67,13 +68,8 @@ class Nursery:
     """A trunk, its images, and the features that its branches share."""
 
     def __init__(self, trunk: Run, images: Images, similarity: np.ndarray, settings: BranchSettings, device: Device):
-        self.trunk, self.images, self.similarity, self.settings, self.device = (
-            trunk,
-            images,
-            similarity,
-            settings,
-            device,
-        )
+        self.trunk, self.images, self.similarity = trunk, images, similarity
+        self.settings, self.device = settings, device
         self.preprocessing = trunk.manifest.preprocessing
         self.network = saved_network(trunk)
         self.stage_rate = RATE_SCALE * recipe.fine_tuning_rate(self.network)
@@ -126,25 +122,23 @@ class Nursery:
         if not len(rows):
             return branch
         epochs = settings.branch_epochs or default_epochs(len(rows))
-        lr = settings.branch_lr or (self.stage_rate if branch.stages else recipe.FRESH_RATE)
-        batch_size = settings.batch_size or BATCH_SIZE
+        stage_rate = self.stage_rate if branch.stages else None
+        lr = settings.branch_lr or stage_rate or recipe.FRESH_RATE
+        batch_size, balance = settings.batch_size or BATCH_SIZE, inherited["balance"]
         smoothing = inherited["label_smoothing"] if settings.label_smoothing is None else settings.label_smoothing
 
         def produce() -> Iterator[cache.Arrays]:
             # Statistics of a few similar classes would undo what the copied stages know, so the norms stay fixed.
-            task = Task(
-                branch, allowed[rows, None], smoothing=smoothing, balance=inherited["balance"], fixed_norms=True
-            )
+            task = Task(branch, allowed[rows, None], smoothing=smoothing, balance=balance, fixed_norms=True)
             feed = Feed([self.features["train", branch.inputs[0]], allowed[:, None]], self.device, rows)
             steps = epochs * steps_per_epoch(len(rows), batch_size)
-            optimiser = Optimiser(
-                "adamw", WEIGHT_DECAY, recipe.rate_scales(task, {}, self.stage_rate if branch.stages else None)
-            )
+            optimiser = Optimiser("adamw", WEIGHT_DECAY, recipe.rate_scales(task, {}, stage_rate))
             seed = int(cache.key("seed", settings.seed, group)[-8:], 16)
-            plan = Plan(
-                epochs, batch_size, seed, optimiser, lambda i: [lr * one_cycle(i, steps), 1.0], graph=steps > 50
-            )
-            fit(task, feed, plan)
+
+            def row_at(step: int) -> list[float]:
+                return [lr * one_cycle(step, steps), 1.0]
+
+            fit(task, feed, Plan(epochs, batch_size, seed, optimiser, row_at, graph=steps >= GRAPH_FROM_STEPS))
             yield {name: array.reshape(-1) for name, array in saved_weights(branch).items()}
 
         data = self.parts["train"].key, self.parts["train"].images.nodes

@@ -28,6 +28,10 @@ WEIGHTS, VALIDATION, CLASS_MEANS = "weights.safetensors", "validation.safetensor
 RESUME, LOCK = "resume.safetensors", ".lock"
 
 
+def _damaged(file: Path) -> InputError:
+    return InputError(f"{file} is damaged. Restore it from a copy of the run.")
+
+
 def check_free(path: Path) -> None:
     if path.absolute() == Path.cwd():
         raise InputError("A run cannot be the working folder itself. Choose an --out inside it.")
@@ -55,7 +59,7 @@ class Run:
                 raise InputError(f"{path} has format version {version}, from a newer hiertool. Upgrade to open it.")
             manifest = Manifest.model_validate(saved)
         except (ValidationError, ValueError, KeyError, TypeError):
-            raise InputError(f"{path / MANIFEST} is damaged. Restore it from a copy of the run.") from None
+            raise _damaged(path / MANIFEST) from None
         if finished and not manifest.finished:
             raise InputError(f"{path} has not finished. Go on with `hiertool train {manifest.method} --resume {path}`.")
         return cls(path, manifest)
@@ -120,20 +124,26 @@ class Run:
         try:
             return safetensors.numpy.load_file(self.file(name))
         except safetensors.SafetensorError:
-            raise InputError(f"{self.path / name} is damaged. Restore it from a copy of the run.") from None
+            raise _damaged(self.path / name) from None
 
     @cached_property
     def tree(self) -> Tree:
         return read_tree(self.file(TREE))
 
+    def _json(self, name: str) -> Any:
+        try:
+            return json.loads(files.read_text(self.file(name)))
+        except ValueError:
+            raise _damaged(self.path / name) from None
+
     @cached_property
     def images(self) -> Images:
-        return Images.from_dict(json.loads(files.read_text(self.file(SPLIT))))
+        return Images.from_dict(self._json(SPLIT))
 
     @cached_property
     def usage(self) -> Usage:
         """Its own images, and those that only the runs that it was made from have used."""
-        saved = json.loads(files.read_text(self.file(SPLIT)))
+        saved = self._json(SPLIT)
         return Usage.from_dict(saved, *([saved["ancestors"]] if "ancestors" in saved else []))
 
     @cached_property
@@ -141,6 +151,6 @@ class Run:
         """The run that holds the network: this one, or a Tree-CNN's own copy of its trunk."""
         return Run.open(self.path / TRUNK) if self.manifest.method == "treecnn" else self
 
-    @property
+    @cached_property
     def history(self) -> list[dict[str, Any]]:
-        return json.loads(files.read_text(self.trunk.file(METRICS)))
+        return self.trunk._json(METRICS)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hiertool.backbones import Backbone, Request, registry
+from hiertool.backbones import Request, registry
 from hiertool.config.checked import flag
 from hiertool.config.settings import FlatSettings
 from hiertool.console import notice
@@ -135,7 +135,7 @@ class NetworkWork:
         changed = (images.fingerprints != run.images.fingerprints) & (images.splits != "test")
         if changed.any():
             raise InputError(f"{images[changed].paths[0]} has changed or gone since the run began. Start a new run.")
-        backbone: Backbone = registry.find(str(settings.backbone))
+        backbone = registry.find(str(settings.backbone))
         earlier = Run.open(settings.from_run) if settings.from_run else None
         network = _start(manifest.method, settings, run.tree, manifest.preprocessing.channels, earlier)
         train, watched = (Decoded.of(part, manifest.preprocessing) for part in (images.part("train"), _watched(images)))
