@@ -16,7 +16,7 @@ def _peer_row(name, timing):
 
 def bcnn_b(options):
     """The paper's recipe: all 60 epochs on a GPU, and a short trial on a CPU."""
-    epochs, limit = (60, 50_000) if options.gpu else (4, 3840)
+    epochs, limit = (60, 50_000) if options.gpu else (2, 10_240)
     rows = []
     for name in ("cold", "warm")[: 1 + bool(options.gpu)]:
         timing = hiertool(

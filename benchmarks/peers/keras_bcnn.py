@@ -5,22 +5,25 @@ import time
 
 import keras
 from keras import layers
-from paper_recipe import BATCH_SIZE, BLOCK_TO_HEAD, WIDTHS, load, report, settings_at
+from paper_recipe import BATCH_SIZE, BLOCK_TO_HEAD, WIDTHS, load, norm_momentum, report, settings_at
 
 epochs = int(sys.argv[2])
 keras.mixed_precision.set_global_policy(sys.argv[3])
 (x_train, y_train), (x_test, y_test) = load(sys.argv[1])
+momentum = 1 - norm_momentum(len(x_train), epochs)
 
 x = inputs = keras.Input((32, 32, 3))
 outputs = []
 for block, width in enumerate(WIDTHS):
     for _ in range(2):
-        x = layers.BatchNormalization()(layers.Conv2D(width, 3, padding="same", activation="relu")(x))
+        x = layers.BatchNormalization(momentum=momentum)(layers.Conv2D(width, 3, padding="same", activation="relu")(x))
     x = layers.MaxPooling2D()(x)
     if block in BLOCK_TO_HEAD:
         (hidden, classes), head = BLOCK_TO_HEAD[block], layers.Flatten()(x)
         for _ in range(2):
-            head = layers.Dropout(0.5)(layers.BatchNormalization()(layers.Dense(hidden, activation="relu")(head)))
+            head = layers.Dropout(0.5)(
+                layers.BatchNormalization(momentum=momentum)(layers.Dense(hidden, activation="relu")(head))
+            )
         outputs.append(layers.Dense(classes, dtype="float32")(head))
 
 
@@ -35,11 +38,20 @@ class Weighted(keras.Model):
 
 
 class Schedule(keras.callbacks.Callback):
+    current = None
+
     def on_epoch_begin(self, epoch, logs=None):
-        rate, weights = settings_at((epoch + 0.5) / epochs if epochs < 60 else epoch / epochs)
-        model.optimizer.learning_rate.assign(rate)
-        model.level_weights.assign(weights)
-        self.start = time.perf_counter()
+        self.epoch, self.start = epoch, time.perf_counter()
+        self.switch(0)
+
+    def switch(self, batch, logs=None):
+        if (wanted := settings_at((self.epoch + batch / self.params["steps"]) / epochs)) != self.current:
+            self.current = rate, weights = wanted
+            model.optimizer.learning_rate.assign(rate)
+            model.level_weights.assign(weights)
+
+    if epochs != 60:  # only a shortened run switches inside an epoch
+        on_train_batch_begin = switch
 
     def on_test_begin(self, logs=None):
         seconds.append(time.perf_counter() - self.start)

@@ -23,5 +23,10 @@ def settings_at(share_done):
     return [values[max(start for start in values if start <= epoch)] for values in (rates, weights)]
 
 
+def norm_momentum(images, epochs):
+    """In PyTorch's terms. Raised in a short run, as hiertool does, so that accuracies compare."""
+    return max(0.01, min(0.5, 10 * BATCH_SIZE / (images * epochs)))
+
+
 def report(images, epoch_seconds, accuracy):
     print(json.dumps({"images/s": images / np.mean(epoch_seconds[1:]), "accuracy": float(accuracy)}))

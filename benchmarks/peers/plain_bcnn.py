@@ -4,7 +4,7 @@ import sys
 import time
 
 import torch
-from paper_recipe import BATCH_SIZE, BLOCK_TO_HEAD, WIDTHS, load, report, settings_at
+from paper_recipe import BATCH_SIZE, BLOCK_TO_HEAD, WIDTHS, load, norm_momentum, report, settings_at
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -12,7 +12,9 @@ from torch.utils.data import DataLoader, TensorDataset
 def layer(weighted, norm, width):
     nn.init.xavier_uniform_(weighted.weight)
     nn.init.zeros_(weighted.bias)
-    return nn.Sequential(weighted, nn.ReLU(inplace=True), norm(width, eps=1e-3, momentum=0.01))
+    return nn.Sequential(
+        weighted, nn.ReLU(inplace=True), norm(width, eps=1e-3, momentum=norm_momentum(len(train), epochs))
+    )
 
 
 class BCNN(nn.Module):

@@ -92,10 +92,10 @@ def _json_list(rows: Iterable[Row]) -> Iterable[str]:
     yield "\n]\n"
 
 
-def rows(values: Iterable[Row], format: Format | None) -> None:
+def rows(values: Iterable[Row], format: Format | None, show: Callable[[Any], None] = table) -> None:
     format = chosen(format, "csv")
     if format == "table":
-        table(values)
+        show(values)
     elif format == "csv":
         from hiertool.tables import csv_lines
 

@@ -124,10 +124,7 @@ def compare(
     from hiertool.workflows.comparison import compare
 
     rows = compare(runs, **given(data=data, split=split, tree=tree, plot=plot), **hardware)
-    if output.chosen(format, "csv") == "table":
-        views.comparison(rows)
-    else:
-        output.rows(rows, format)
+    output.rows(rows, format, views.comparison)
 
 
 def export(

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hiertool.cli import output
+from hiertool.cli import output, views
 from hiertool.cli.options import Config, FormatOption, with_settings
 from hiertool.config.settings import BcnnSettings, BranchSettings, FlatSettings, TreeCnnSettings
 
@@ -48,4 +48,4 @@ def sweep_threshold(
     from hiertool.workflows.sweep import sweep_threshold
 
     rows = sweep_threshold(thresholds=thresholds, groups_only=groups_only, plot=plot, out=out, config=config, **options)
-    output.rows(rows, format)
+    output.rows(rows, format, views.sweep)

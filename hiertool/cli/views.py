@@ -1,5 +1,6 @@
 """How the longer summaries look on a terminal."""
 
+from pathlib import Path
 from typing import Any
 
 from hiertool.cli.output import cell, pairs, table
@@ -18,6 +19,15 @@ FIGURES = (
 def _some(rows: list[dict[str, Any]], title: str) -> None:
     cut = f" (the first {SHOWN_ROWS}; --format json has all)" if len(rows) > SHOWN_ROWS else ""
     table(rows[:SHOWN_ROWS], f"{title}: {len(rows)}{cut}")
+
+
+def _shortened(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Nodes by their last name, and files by their last folder, to fit a terminal."""
+
+    def short(key: str, text: str) -> str:
+        return str(Path(*Path(text).parts[-2:])) if key == "file" else text.rpartition(" > ")[2]
+
+    return [{key: short(key, v) if isinstance(v, str) else v for key, v in row.items()} for row in rows]
 
 
 def _with_interval(key: str, value: float | None, interval: list[float] | None) -> str:
@@ -44,11 +54,13 @@ def evaluation(result: dict[str, Any]) -> None:
             }
         )
         _some(
-            sorted((row for row in baseline["classes"] if row["change"]), key=lambda row: -abs(row["change"])),
+            sorted(
+                (row for row in _shortened(baseline["classes"]) if row["change"]), key=lambda row: -abs(row["change"])
+            ),
             "Classes that changed",
         )
-        _some(baseline["corrected"], "Corrected")
-        _some(baseline["spoiled"], "Spoiled")
+        _some(_shortened(baseline["corrected"]), "Corrected")
+        _some(_shortened(baseline["spoiled"]), "Spoiled")
 
 
 def data_check(result: dict[str, Any]) -> None:
@@ -59,6 +71,20 @@ def data_check(result: dict[str, Any]) -> None:
     _some(result["duplicates"], "Identical images across splits or labels")
     _some([{"group": group} for group in result["groups_across_splits"]], "Groups in more than one split")
     pairs({key: result[key] for key in ("data", "images", "levels", "problems")})
+
+
+def sweep(rows: list[dict[str, Any]]) -> None:
+    """The two figures that are the same at every threshold go below the table."""
+    key_to_title = {"threshold": "T", "groups": "groups", "largest_group": "largest", "branches": "branches"}
+    splits = {"val_accuracy": "val", "test_accuracy": "test", "paper_test_accuracy": "paper's rule"}
+    table(
+        {title: row[key] for key, title in key_to_title.items()}
+        | {title: cell(key, row[key]) or None for key, title in splits.items()}
+        | {"": "recommended" if row["recommended"] else None}
+        for row in rows
+    )
+    if rows[0]["test_accuracy"] is not None:
+        pairs({key: rows[0][key] for key in ("trunk_test_accuracy", "control_test_accuracy")})
 
 
 def comparison(rows: list[dict[str, Any]]) -> None:

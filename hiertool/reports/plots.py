@@ -17,7 +17,7 @@ from hiertool.runs import Run
 from hiertool.scoring.metrics import Scored
 from hiertool.tree.learn import Dendrogram
 
-RED, GREEN, GREY, AMBER = "#c0392b", "#1e8449", "#777777", "#e0a800"
+RED, GREEN, BLUE, GREY, AMBER = "#c0392b", "#1e8449", "#7fb3d5", "#777777", "#e0a800"
 MOST_LABELS = 120
 Row = Mapping[str, Any]
 
@@ -112,18 +112,15 @@ def depth_against_accuracy(scored: Scored) -> Figure:
 
 def threshold_curves(rows: Sequence[Row], backbone: str) -> Figure:
     """Groups and accuracy against the threshold, as in the Tree-CNN paper's Figure 4."""
-    figure, left = _axes(7.5, 4.8)
+    figure, left = _axes(9, 4.6)
     thresholds = [row["threshold"] for row in rows]
     left.plot(thresholds, [row["groups"] for row in rows], color=RED, marker=".", label="groups")
     left.set(xlabel="threshold T", ylabel="groups", title=_text(backbone, 60))
     left.yaxis.set_major_locator(MaxNLocator(integer=True))
     if rows[0]["test_accuracy"] is not None:
         right = left.twinx()
-        for key, style, label in (
-            ("test_accuracy", "-", "Tree-CNN"),
-            ("paper_test_accuracy", "--", "the paper's rule"),
-        ):
-            right.plot(thresholds, [row[key] for row in rows], style, color=GREEN, marker=".", label=label)
+        right.plot(thresholds, [row["paper_test_accuracy"] for row in rows], ".", color=BLUE, label="the paper's rule")
+        right.plot(thresholds, [row["test_accuracy"] for row in rows], color=GREEN, marker=".", label="Tree-CNN")
         right.axhline(rows[0]["trunk_test_accuracy"], color=GREY, label="trunk")
         right.axhline(rows[0]["control_test_accuracy"], color=GREY, linestyle=":", label="one-group control")
         for row in (row for row in rows if row["recommended"]):
@@ -135,7 +132,7 @@ def threshold_curves(rows: Sequence[Row], backbone: str) -> Figure:
 
 def class_changes(rows: Sequence[Row]) -> Figure:
     """Each class's change in accuracy, and the running mean, as in the Tree-CNN paper's Figure 5."""
-    figure, axes = _axes(10, 4.8)
+    figure, axes = _axes(12, 4.8)
     changes = np.array([row["change"] for row in rows])
     moved = np.flatnonzero(changes)
     axes.bar(moved, changes[moved], color=np.where(changes[moved] > 0, RED, AMBER))

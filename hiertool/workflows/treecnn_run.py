@@ -132,7 +132,7 @@ class TreeCnnWork:
         nursery = Nursery(trunk, images, similarity, branching, devices.choose(settings))
         specialists = list(nursery.grow(groups, ["val"], ranks).values())
         kept = [one for one in specialists if settings.keep_all_branches or one.is_no_worse]
-        notice(f"{len(groups)} groups; {len(kept)} of their {len(specialists)} branches are kept")
+        notice(f"Groups: {len(groups)}. Branches kept: {len(kept)} of {len(specialists)}")
         weights = ranks.share_out(nursery.final_weights, kept)
         ranks.first(lambda: _finish(run, tree, nursery, kept, weights))
 
