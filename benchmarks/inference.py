@@ -13,7 +13,9 @@ from hiertool.runs import Run
 
 
 def _compare(title, make_list):
-    hiertool("train", "flat", "--data=caltech101", "--backbone=resnet18", "--limit=1000", "-o", "run")
+    hiertool(
+        "train", "flat", "--data=caltech101", "--backbone=resnet18", "--limit=1000", "--train-stages=0", "-o", "run"
+    )
     hiertool("export", "run", "-o", "model.onnx")
     listing, names = read_listing("caltech101"), [path[-1] for path in Run.open("run").tree.leaves]
     unseen = sorted(set(listing.files) - set(Run.open("run").images.part("train").files))

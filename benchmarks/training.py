@@ -44,7 +44,13 @@ def bcnn_b(options):
 def fine_tuning(options):
     """On a GPU both train for 10 epochs. On a CPU each goes its own best way to 94%, scoring included."""
     ours = hiertool(
-        "train", "flat", "--data=caltech101", "--backbone=resnet18", "-o", "run", *["--epochs=10"] * bool(options.gpu)
+        "train",
+        "flat",
+        "--data=caltech101",
+        "--backbone=resnet18",
+        "-o",
+        "run",
+        "--epochs=10" if options.gpu else "--train-stages=0",
     )
     scoring = hiertool("eval", "run")
     ours.seconds += scoring.seconds

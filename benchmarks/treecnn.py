@@ -3,11 +3,12 @@
 import json
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 from harness import empty_cache, hiertool, row, show, timed
 
-SAMPLED_STEPS = 8
+SAMPLED_IMAGES = 256
 
 
 def slow_seconds(trunk_path, thresholds):
@@ -34,31 +35,35 @@ def slow_seconds(trunk_path, thresholds):
     trunk, settings = Run.open(trunk_path), BranchSettings()
     similarity, device, train = trunk_similarity(trunk, "rescaled"), choose(settings), trunk.images.part("train")
     nursery, dendrogram = treecnn.Nursery(trunk, train, similarity, settings, device), Dendrogram(similarity, "single")
-    counts, size = np.bincount(trunk.tree.first_leaf[train.nodes]), treecnn.BATCH_SIZE
-    start_to_steps = {}
+    counts, kind_to_steps = np.bincount(trunk.tree.first_leaf[train.nodes]), Counter()
     for group in (group for threshold in thresholds for group in dendrogram.groups_at(threshold) if len(group) > 1):
-        images, start = int(counts[list(group)].sum()), nursery.start_of(group)
-        start_to_steps[start] = start_to_steps.get(start, 0) + treecnn.default_epochs(images) * steps_per_epoch(
-            images, size
-        )
+        images = int(counts[list(group)].sum())
+        size = treecnn.default_batch_size(images)
+        kind_to_steps[nursery.start_of(group), size] += treecnn.default_epochs(images) * steps_per_epoch(images, size)
 
-    pixels = Decoded.of(train[np.arange(size * SAMPLED_STEPS)], nursery.preprocessing).pixels
+    pixels = Decoded.of(train[np.arange(SAMPLED_IMAGES)], nursery.preprocessing).pixels
     allowed, total = np.tile([0, 1], (len(pixels), 1, 1)), 0.0
-    for start, steps in start_to_steps.items():
+    for (start, size), steps in kind_to_steps.items():
         whole = new_branch(nursery.network, (0, 1), 0)
         whole.stages[:start].requires_grad_(False)
         task = Task(
             whole, allowed, smoothing=0, balance=0, transform=Normalise(nursery.preprocessing), fixed_norms=True
         )
-        history = fit(
-            task, Feed([pixels, allowed], device), Plan(2, size, 0, Optimiser("adamw", 0), lambda _: [1e-5, 1.0])
-        )
-        total += steps * size / history[-1]["images_per_second"]
+        plan = Plan(2, size, 0, Optimiser("adamw", 0), lambda _: [1e-5, 1.0])
+        total += steps * size / fit(task, Feed([pixels, allowed], device), plan)[-1]["images_per_second"]
     return total
 
 
 def sweep_and_inference(options):
-    hiertool("train", "flat", "--data=caltech101", "--backbone=resnet18", "--label-smoothing=0", "-o", "trunk")
+    hiertool(
+        "train",
+        "flat",
+        "--data=caltech101",
+        "--backbone=resnet18",
+        "--label-smoothing=0",
+        "-o",
+        "trunk",
+    )
     empty_cache()
     sweep = hiertool("sweep-threshold", "--trunk=trunk", "--format=json")
     thresholds = [line["threshold"] for line in json.loads(sweep.output)]

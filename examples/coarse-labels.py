@@ -15,7 +15,7 @@ import hiertool
 from hiertool.data.listing import read_listing
 from hiertool.tree.labels import join_path
 
-listing, seeds = read_listing(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else 3
+listing, seeds = read_listing(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else 1
 in_training = np.array(listing.splits) == "train"
 is_cut = in_training & (np.random.default_rng(0).random(len(in_training)) < 0.8)
 

@@ -22,6 +22,7 @@ PRETRAINED_BACKBONE = "vit-small"
 LABEL_SMOOTHING = 0.1
 FRESH_RATE = 2e-3  # AdamW's, for weights that start untrained
 RELATIVE_RATE = 0.01
+LAST_STAGE_UP_TO = 10_000  # images; on a CPU, training it on more takes too long, and its cached input too much disk
 MIN_STEPS = 300  # a small set gets more epochs, up to three times the usual
 
 
@@ -72,7 +73,7 @@ def fine_tuning_rate(network: Network) -> float:
     return float(f"{RELATIVE_RATE * np.median([weight.square().mean().sqrt().item() for weight in filters]):.1g}")
 
 
-def _choose_stages(settings: Settings, device: Device) -> Settings:
+def _choose_stages(settings: Settings, images: int, device: Device) -> Settings:
     if settings.train_stages is not None:
         if not settings.pretrained and settings.train_stages != ALL_STAGES:
             raise InputError("--train-stages would freeze random weights. Use it with a pretrained backbone.")
@@ -80,8 +81,11 @@ def _choose_stages(settings: Settings, device: Device) -> Settings:
     earlier = Run.open(settings.from_run).manifest.settings if settings.from_run else {}
     # Features that were learned from scratch on the old classes alone are no base to freeze.
     if settings.pretrained and device.is_cpu and not settings.schedule and earlier.get("train_stages") != ALL_STAGES:
-        notice("With no GPU the backbone stays frozen and only the heads train. See --train-stages to train more")
-        return _filled(settings, {"train_stages": 0})
+        count = int(images <= LAST_STAGE_UP_TO)
+        notice(
+            f"With no GPU only the heads{' and the last stage' * count} train. --train-stages sets how many stages do"
+        )
+        return _filled(settings, {"train_stages": count})
     return _filled(settings, {"train_stages": ALL_STAGES})
 
 
@@ -92,7 +96,7 @@ def choose_training(settings: Settings, backbone: Backbone, network: Network, im
     settings = _filled(settings, {"optimizer": "sgd" if schedule.lr else backbone.recipe.get("optimizer", "adamw")})
     if settings.optimizer == backbone.recipe.get("optimizer", "adamw"):  # its rates are for its own optimiser
         settings = _filled(settings, dict(backbone.recipe))
-    settings = _choose_stages(settings, device)
+    settings = _choose_stages(settings, images, device)
 
     heads_only = settings.train_stages == 0
     if settings.optimizer == "sgd":
@@ -103,7 +107,8 @@ def choose_training(settings: Settings, backbone: Backbone, network: Network, im
         lr, weight_decay = fine_tuning_rate(network) if settings.pretrained else FRESH_RATE, 0.05
     plenty = ((settings.image_size or 0) <= 2 * SMALL_SIDE or images >= 20_000) and not heads_only
     batch_size = settings.batch_size or min(128 if plenty else 64, max(8, images // 16))
-    usual = 20 if heads_only else 10 if settings.pretrained else 30
+    fine_tuning = 10 if settings.train_stages == ALL_STAGES else 5  # cached features are not augmented
+    usual = 20 if heads_only else fine_tuning if settings.pretrained else 30
     epochs = max(usual, min(3 * usual, math.ceil(MIN_STEPS * batch_size / images)), schedule.last_switch)
     defaults = {"batch_size": batch_size, "epochs": epochs, "lr": lr, "weight_decay": weight_decay}
     settings = _filled(settings, defaults | {"label_smoothing": LABEL_SMOOTHING})

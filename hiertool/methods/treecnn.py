@@ -29,7 +29,6 @@ from hiertool.runs import Images, Run
 from hiertool.scoring.calibration import fit_weights
 from hiertool.tree.learn import Group, retrained_layers
 
-BATCH_SIZE = 32
 EPOCHS = 1, 16  # the range; within it, a branch sees about IMAGES_SEEN images
 IMAGES_SEEN = 2000
 RATE_SCALE = 2  # of the rate for fine-tuning a whole network, since a branch has few stages and few steps
@@ -39,6 +38,11 @@ GRAPH_FROM_STEPS = 50  # fewer do not repay capturing a CUDA graph
 
 def default_epochs(images: int) -> int:
     return int(np.clip(math.ceil(IMAGES_SEEN / images), *EPOCHS))
+
+
+def default_batch_size(images: int) -> int:
+    """A small group needs the steps; a large one would spend a quarter of each small step on its weights alone."""
+    return 32 if images < IMAGES_SEEN / 2 else 64
 
 
 @dataclass(frozen=True)
@@ -124,7 +128,7 @@ class Nursery:
         epochs = settings.branch_epochs or default_epochs(len(rows))
         stage_rate = self.stage_rate if branch.stages else None
         lr = settings.branch_lr or stage_rate or recipe.FRESH_RATE
-        batch_size, balance = settings.batch_size or BATCH_SIZE, inherited["balance"]
+        batch_size, balance = settings.batch_size or default_batch_size(len(rows)), inherited["balance"]
         smoothing = inherited["label_smoothing"] if settings.label_smoothing is None else settings.label_smoothing
 
         def produce() -> Iterator[cache.Arrays]:
