@@ -80,7 +80,7 @@ def sweep(rows: list[dict[str, Any]]) -> None:
     table(
         {title: row[key] for key, title in key_to_title.items()}
         | {title: cell(key, row[key]) or None for key, title in splits.items()}
-        | {"": "recommended" if row["recommended"] else None}
+        | {"": "best" if row["recommended"] else None}
         for row in rows
     )
     if rows[0]["test_accuracy"] is not None:
