@@ -105,10 +105,6 @@ def fetch(name: str, produce: Callable[[], Iterable[Mapping[str, np.ndarray]]]) 
     return fetch_all([name], lambda _: ([chunk] for chunk in produce()))[0]
 
 
-def holds(name: str) -> bool:
-    return (folder() / name).exists()
-
-
 def entry_to_size() -> dict[Path, int]:
     """Bytes of each entry, least recently used first. Files that are not the cache's own are not listed."""
     found = []

@@ -51,7 +51,9 @@ def _carve(units: list[list[int]], nodes: list[int], fraction: float, counts: Co
         if owed >= len(unit) / 2 and take(unit):
             owed -= len(unit)
     if fraction and not taken:  # a few large groups: the smallest that can go is better than no split
-        any(map(take, sorted(units, key=len)))
+        for unit in sorted(units, key=len):
+            if take(unit):
+                break
     return taken
 
 

@@ -149,10 +149,7 @@ def class_changes(rows: Sequence[Row]) -> Figure:
 def similarity_map(dendrogram: Dendrogram, names: Sequence[str], groups: int) -> Figure:
     """The similarity of every two classes, in the order of the dendrogram beside it, with the cut marked."""
     classes = len(names)
-    clusters = {leaf: [leaf] for leaf in range(classes)}
-    for number, (a, b) in enumerate(dendrogram.merges[:, :2].astype(int).tolist(), classes):
-        clusters[number] = clusters.pop(a) + clusters.pop(b)
-    (order,) = clusters.values()
+    (order,) = dendrogram.clusters(1)
     side = float(np.clip(classes * 0.11, 5, 12))
     figure = Figure((side * 1.35, side), layout="constrained")
     grid, tree = figure.subplots(1, 2, sharey=True, width_ratios=[4, 1])

@@ -137,13 +137,17 @@ class Run:
             raise _damaged(self.path / name) from None
 
     @cached_property
+    def _split(self) -> dict[str, Any]:
+        return self._json(SPLIT)
+
+    @cached_property
     def images(self) -> Images:
-        return Images.from_dict(self._json(SPLIT))
+        return Images.from_dict(self._split)
 
     @cached_property
     def usage(self) -> Usage:
         """Its own images, and those that only the runs that it was made from have used."""
-        saved = self._json(SPLIT)
+        saved = self._split
         return Usage.from_dict(saved, *([saved["ancestors"]] if "ancestors" in saved else []))
 
     @cached_property

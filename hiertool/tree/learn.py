@@ -70,14 +70,18 @@ class Dendrogram:
             raise InputError(f"The threshold {threshold} is out of range. A similarity lies between 0 and 1.")
         return len(self.similarity) - int((self.heights > threshold).sum())
 
-    def groups(self, count: int) -> list[Group]:
+    def clusters(self, count: int) -> list[list[int]]:
+        """The classes of each of `count` groups, in the order in which the dendrogram draws them."""
         classes = len(self.similarity)
         if not 1 <= count <= classes:
             raise InputError(f"--groups {count} is out of range. Use 1 to {classes}, the number of classes.")
         clusters = {leaf: [leaf] for leaf in range(classes)}
         for number, (a, b) in enumerate(self.merges[: classes - count, :2].astype(int).tolist(), classes):
             clusters[number] = clusters.pop(a) + clusters.pop(b)
-        return sorted(tuple(sorted(members)) for members in clusters.values())
+        return list(clusters.values())
+
+    def groups(self, count: int) -> list[Group]:
+        return sorted(tuple(sorted(members)) for members in self.clusters(count))
 
     def groups_at(self, threshold: float) -> list[Group]:
         return self.groups(self.count_at(threshold))
