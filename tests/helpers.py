@@ -61,6 +61,10 @@ def random_tree(seed, names=None, paths=25, depth=5):
     return Tree(known)
 
 
+def flags(options):
+    return [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
+
+
 def command(*arguments):
     return [sys.executable, "-m", "hiertool", *map(str, arguments)]
 

@@ -1,4 +1,4 @@
-"""Stopped jobs, and jobs of several processes."""
+"""Stopped jobs."""
 
 import errno
 import os
@@ -8,19 +8,14 @@ import subprocess
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
-from helpers import QUICK, cli, command, read_json, same_weights
+from helpers import QUICK, cli, command, flags, same_weights
 
 import hiertool
 from hiertool import InputError, files
 from hiertool.runs import Run
 
 KILLS = int(os.environ.get("HIERTOOL_TEST_KILLS", 2))
-
-
-def flags(options):
-    return [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
 
 
 def progress_marks(cache):
@@ -78,42 +73,3 @@ def test_a_full_disk_loses_nothing(name, home, bcnn, monkeypatch):
     with Run.open("run", finished=False).training(), pytest.raises(InputError, match="Another command"):
         hiertool.train_bcnn(resume="run")
     assert same_weights(hiertool.train_bcnn(resume="run", tree=home / "tree.yaml", **QUICK), bcnn)
-
-
-def test_two_processes_reach_the_weights_of_one(home):
-    options = QUICK | {
-        "tree": home / "tree.yaml",
-        "backbone": "convnext_atto",
-        "image_size": 32,
-        "limit": 45,
-        "epochs": 2,
-    }
-    options |= {"optimizer": "sgd", "lr": 0.002, "batch_size": 15, "precision": "fp32", "schedule": "bt.yaml"}
-    one = Run.open(hiertool.train_bcnn(pretrained=False, **options))
-    two = Run.open(cli("train", "bcnn", *flags(options), "--no-pretrained", "--devices=2").stdout.strip())
-    for name in ("weights.safetensors", "validation.safetensors"):
-        for key, array in one.arrays(name).items():
-            np.testing.assert_allclose(two.arrays(name)[key], array, atol=1e-4)
-    assert [record["loss"] for record in two.history] == pytest.approx(
-        [record["loss"] for record in one.history], rel=1e-4
-    )
-
-
-def test_a_sweep_in_two_processes_gives_the_rows_of_one(flat, monkeypatch, tmp_path):
-    options = {"trunk": flat, "thresholds": "0.2,0.5", "epochs": 1, "precision": "fp32", "linkage": "average"}
-    one = hiertool.sweep_threshold(**options)
-    monkeypatch.setenv("HIERTOOL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("hiertool.methods.treecnn.fit", None)  # this process must find them all trained
-    assert hiertool.sweep_threshold(devices=2, **options) == one
-
-
-def test_torchrun_shares_out_the_branches(flat, home, monkeypatch, tmp_path):
-    options = {"trunk": flat, "tree": home / "tree.yaml", "epochs": 1, "precision": "fp32"}
-    one = hiertool.train_treecnn(keep_all_branches=True, **options)
-    monkeypatch.setenv("HIERTOOL_CACHE", str(tmp_path / "cache"))
-    python, *module = command("train", "treecnn", *flags(options), "--keep-all-branches", "--out=two")
-    torchrun = [python, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    assert subprocess.check_output([*torchrun, *module], text=True) == "two\n"
-    assert read_json("two/run.json")["branches"] == read_json(one / "run.json")["branches"] != []
-    for key, array in Run.open(one).arrays("weights.safetensors").items():
-        np.testing.assert_allclose(Run.open("two").arrays("weights.safetensors")[key], array, atol=1e-3)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from importlib import import_module
 from typing import Any, TypeVar
 
 from torch import distributed
@@ -36,6 +37,9 @@ class Ranks:
         if device.where.type == "mps":
             raise InputError("Several processes cannot share Apple's GPU. Use one process, or --device cpu.")
         if not distributed.is_initialized():
+            # Optimisers import this module, and its default arguments would keep the group alive for ever. The
+            # group's threads would then outlive the interpreter, which can abort a process that has finished its work.
+            import_module("torch.distributed.nn")
             # The others wait while one process decodes the images or trains a large branch.
             distributed.init_process_group("nccl" if device.is_cuda else "gloo", timeout=timedelta(hours=12))
             atexit.register(_leave)

@@ -107,15 +107,15 @@ def sweep_threshold(
         for value, groups in zip(values, partitions)
     ]
     flags = [f"--trunk={trunk.path}", *as_flags(settings, settings.model_fields_set - {"trunk"})]
+    launched = not groups_only and must_launch(settings)
+    if launched:  # they fill the cache with every branch, which this process then only reads
+        launch(settings.devices, ["sweep-threshold", *flags, f"--thresholds={','.join(map(str, values))}"])
     if not groups_only:
-        if must_launch(settings):
-            # They fill the cache with every branch, which this process then only reads.
-            launch(settings.devices, ["sweep-threshold", *flags, f"--thresholds={','.join(map(str, values))}"])
         _add_accuracies(rows, partitions, trunk, dendrogram.similarity, settings)
     if not is_first_process():
         return rows
     best = next((index for index, row in enumerate(rows) if row["recommended"]), None)
-    if best is not None:
+    if best is not None and not launched:
         notice(f"Validation recommends: hiertool train treecnn {shlex.join(flags)} --threshold={values[best]}")
         if remark := learn.remark(partitions[best]):
             notice(remark)
