@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import QUICK, cli, command, flags, same_weights
+from helpers import QUICK, command, flags, same_weights
 
 import hiertool
 from hiertool import InputError, files
