@@ -10,7 +10,7 @@ from torch import nn
 
 from hiertool import HiertoolError
 from hiertool.config.settings import Hardware
-from hiertool.engine import feed, inference
+from hiertool.engine import feed, inference, muon
 from hiertool.engine.checkpoint import Checkpoint
 from hiertool.engine.device import choose
 from hiertool.engine.feed import Feed
@@ -71,7 +71,7 @@ def test_a_step_equals_a_plain_one_across_changes_of_rate_and_weights(kind, refe
     torch.testing.assert_close(ours.state_dict(), plain.state_dict(), atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize("kind", ["sgd", "adamw"])
+@pytest.mark.parametrize("kind", ["sgd", "adamw", "muon"])
 def test_a_resumed_fit_equals_an_unbroken_one_and_ends_at_its_best_epoch(kind, tmp_path):
     plan, states, task = replace(PLAN, optimiser=Optimiser(kind, 0.01)), [], Toy(0.3)
 
@@ -88,6 +88,26 @@ def test_a_resumed_fit_equals_an_unbroken_one_and_ends_at_its_best_epoch(kind, t
             trained(Toy(0.3), plan, validate=scoring(*scores), resume_file=tmp_path / "state")
     resumed = trained(Toy(0.3), plan, validate=scoring(3), resume_file=tmp_path / "state")
     torch.testing.assert_close(resumed, unbroken, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(4, 18), (18, 4)])
+def test_muon_orthogonalises_as_the_svd_does(shape):
+    matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+    values = left.T @ muon.orthogonalised(matrix * 1e-3) @ right.T
+    torch.testing.assert_close(values, values.diag().diag(), atol=1e-4, rtol=0)
+    assert 0.65 < values.diag().min() < values.diag().max() < 1.25
+
+
+def test_a_muon_step_turns_filters_downhill_by_its_rate_and_keeps_their_length():
+    task, x = Toy(), torch.from_numpy(X)
+    filters = task.net[0].weight
+    before = filters.detach().clone()
+    Step(task, Optimiser("muon", 0.5), device(), ALONE, graph=False)([x, x, torch.tensor([0.01, 1, 1])])
+    assert filters.norm().item() == pytest.approx(before.norm().item())
+    assert ((filters - before).norm() / before.norm()).item() == pytest.approx(0.01, rel=0.02)
+    assert torch.cosine_similarity((before - filters).flatten(), filters.grad.flatten(), 0) > 0.5
+    assert not muon.takes(torch.zeros_like(filters))
 
 
 def test_a_diverged_fit_stops_and_keeps_its_last_good_state(tmp_path):
@@ -139,7 +159,7 @@ def test_batchnorm_is_folded_only_where_that_changes_nothing():
 
 @pytest.mark.gpu
 @needs_gpu
-@pytest.mark.parametrize("kind", ["sgd", "adamw"])
+@pytest.mark.parametrize("kind", ["sgd", "adamw", "muon"])
 def test_graph_and_eager_training_agree_across_changes_of_rate_and_weights(kind, capsys):
     plans = [replace(PLAN, optimiser=Optimiser(kind, 0.01), graph=graph) for graph in (True, False)]
     torch.testing.assert_close(*(trained(Toy(), plan, "cuda") for plan in plans), atol=1e-4, rtol=1e-3)

@@ -62,8 +62,8 @@ COMPACT = Backbone(
     std=None,
     takes_grey=True,
     taps=("block1", "block2"),
-    recipe={"optimizer": "sgd", "lr": 0.3, "weight_decay": 1e-3, "epochs": 12},
-    rate_scales={"norm.bias": 16.0, "classifier.weight": 0.1, "classifier.bias": 0.1},
+    recipe={"optimizer": "muon", "epochs": 12},
+    rate_scales={"norm.bias": 16.0},
     initialise=_later("compact", "whiten"),
 )
 VGG16 = Backbone(

@@ -2,12 +2,14 @@
 
 import warnings
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from hiertool.console import notice
+from hiertool.engine import muon
 from hiertool.engine.device import Device
 from hiertool.engine.ranks import Ranks
 
@@ -31,22 +33,24 @@ class Step:
     def __init__(self, task: nn.Module, options: Optimiser, device: Device, ranks: Ranks, *, graph: bool) -> None:
         self.task, self.device = task, device
         self.parameters = {name: value for name, value in task.named_parameters() if value.requires_grad}
-        groups: dict[tuple[float, float], list[Tensor]] = {}
+        groups: dict[tuple[float, float, bool], list[Tensor]] = {}
         for name, parameter in self.parameters.items():
             decay = options.weight_decay if parameter.ndim > 1 else 0.0
-            groups.setdefault((options.name_to_scale.get(name, 1.0), decay), []).append(parameter)
-        self.scales = torch.tensor([scale for scale, _ in groups], device=device.where)
+            turns = options.kind == "muon" and muon.takes(parameter)
+            groups.setdefault((options.name_to_scale.get(name, 1.0), decay, turns), []).append(parameter)
+        self.scales = torch.tensor([scale for scale, *_ in groups], device=device.where)
         self.rates = torch.zeros_like(self.scales)
-        settings = [
-            {"params": parameters, "lr": rate, "weight_decay": decay}
-            for ((_, decay), parameters), rate in zip(groups.items(), self.rates)
-        ]
+        plain: list[dict[str, Any]] = []
+        filters: list[dict[str, Any]] = []
+        for ((_, decay, turns), parameters), rate in zip(groups.items(), self.rates):
+            (filters if turns else plain).append({"params": parameters, "lr": rate, "weight_decay": decay})
         self.wants_graph = graph and device.is_cuda and ranks.size == 1
-        self.optimiser: torch.optim.Optimizer
-        if options.kind == "sgd":
-            self.optimiser = torch.optim.SGD(settings, momentum=0.9, nesterov=True, fused=True)
+        self.optimisers: list[torch.optim.Optimizer] = [muon.Muon(filters, device.dtype)] if filters else []
+        if options.kind == "adamw":
+            self.optimisers.append(torch.optim.AdamW(plain, fused=True, capturable=self.wants_graph))
         else:
-            self.optimiser = torch.optim.AdamW(settings, fused=True, capturable=self.wants_graph)
+            self.optimisers.append(torch.optim.SGD(plain, momentum=0.9, nesterov=True, fused=True))
+        self.parameter_to_optimiser = {p: o for o in self.optimisers for g in o.param_groups for p in g["params"]}
         self.forward = DistributedDataParallel(task) if ranks.size > 1 else task
         self.graph: torch.cuda.CUDAGraph | None = None
 
@@ -66,12 +70,17 @@ class Step:
     def _run(self, inputs: list[Tensor], share: float = 1.0) -> Tensor:
         *batch, row = inputs
         torch.mul(self.scales, row[0], out=self.rates)
-        self.optimiser.zero_grad(set_to_none=True)
+        self._drop_gradients()
         with self.device.autocast():
             loss = self.forward(*batch, row[1:]) * share
         loss.backward()
-        self.optimiser.step()
+        for optimiser in self.optimisers:
+            optimiser.step()
         return loss.detach()
+
+    def _drop_gradients(self) -> None:
+        for parameter in self.parameters.values():
+            parameter.grad = None
 
     def _capture(self, inputs: list[Tensor]) -> None:
         before = {name: tensor.clone() for name, tensor in self.state().items()}
@@ -88,7 +97,7 @@ class Step:
                 self._run(self.static_inputs)
                 torch.cuda.set_sync_debug_mode("default")
             graph = torch.cuda.CUDAGraph()
-            self.optimiser.zero_grad(set_to_none=True)
+            self._drop_gradients()
             with torch.cuda.graph(graph, capture_error_mode="thread_local"):  # the feed's thread may be pinning memory
                 self.static_loss = self._run(self.static_inputs)
             self.graph = graph
@@ -104,11 +113,14 @@ class Step:
         self.restore(before)  # warming up is not training
         torch.cuda.set_rng_state(random_state)
 
+    def _slots(self, parameter: Tensor) -> dict[str, Tensor]:
+        return self.parameter_to_optimiser[parameter].state[parameter]
+
     def state(self) -> dict[str, Tensor]:
         """The task's and the optimiser's live tensors, by name."""
         state = {f"task/{name}": tensor for name, tensor in self.task.state_dict().items()}
         for name, parameter in self.parameters.items():
-            for slot, tensor in self.optimiser.state.get(parameter, {}).items():
+            for slot, tensor in self._slots(parameter).items():
                 state[f"{slot}/{name}"] = tensor
         return state
 
@@ -117,7 +129,7 @@ class Step:
         """Put back a `state()`, in place. Optimiser state that it lacks becomes zero, which is where it starts."""
         for key, tensor in saved.items():
             slot, _, name = key.partition("/")
-            if slot != "task" and slot not in (slots := self.optimiser.state[self.parameters[name]]):
+            if slot != "task" and slot not in (slots := self._slots(self.parameters[name])):
                 # Fused optimisers need their state in the parameter's own memory layout.
                 like = self.parameters[name] if slot != "step" else tensor
                 slots[slot] = torch.empty_like(like, device=self.device.where)

@@ -71,6 +71,8 @@ def _plan(job: Job, task: Task) -> Plan:
     own_recipe = settings.optimizer == job.backbone.recipe.get("optimizer", "adamw")
     stage_rate = recipe.fine_tuning_rate(job.network) if fine_tunes else None
     scales = recipe.rate_scales(task, job.backbone.rate_scales if own_recipe else {}, stage_rate)
+    if settings.optimizer == "muon":
+        scales = recipe.muon_scales(task, per_epoch * settings.epochs) | scales
     optimiser = Optimiser(settings.optimizer, settings.weight_decay, scales)
     return Plan(settings.epochs, settings.batch_size, settings.seed, optimiser, row_at, NOISE)
 
