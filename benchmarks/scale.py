@@ -1,10 +1,12 @@
 """Commands at small and large sizes, on generated data."""
 
 import resource
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
-from harness import empty_cache, hiertool, show
+from harness import empty_cache, hiertool, show, timed
 from PIL import Image
 
 
@@ -37,22 +39,47 @@ def light_commands(options):
     show("Commands that need no torch (median of 3; big has 100,000 leaves)", rows)
 
 
+def _calls(data, run):
+    """Each command that uses torch or images: its title, words, arguments and options."""
+    model = {"backbone": "base-a", "heads": "pooled", "epochs": 1}
+    return [
+        ("train bcnn", "train bcnn", [], {"data": f"{data}.csv", "out": run, **model}),
+        ("eval", "eval", [run], {}),
+        ("predict, all", "predict", [run, data], {}),
+        ("predict, one", "predict", [run, f"{data}/0.bmp"], {}),
+        ("report", "report", [run], {}),
+        ("export", "export", [run], {}),
+        ("data check", "data check", [], {"data": f"{data}.csv"}),
+        ("tree build --trunk", "tree build", [], {"trunk": run, "groups": 5}),
+        ("train treecnn", "train treecnn", [], {"trunk": run, "epochs": 1, "out": f"{run}-tree"}),
+        ("compare", "compare", [[run, f"{run}-tree"]], {}),
+    ]
+
+
+def _from_python(data):
+    """In one process, which has already imported torch."""
+    import torch  # noqa: F401
+
+    from hiertool import api
+
+    for _, words, arguments, options in _calls(data, f"python-{data}"):
+        start = time.perf_counter()
+        getattr(api, words.replace(" ", "_"))(*arguments, **options)
+        print(time.perf_counter() - start)
+
+
 def growth(options):
-    rows = []
+    title_to_row = {}
     for images, leaves in ((10_000, 10), (100_000, 10), (20_000, 500), (20_000, 5000)):
-        _write_data(name := f"i{images}l{leaves}", images, leaves, 16)
+        _write_data(data := f"i{images}l{leaves}", images, leaves, 16)
         empty_cache()
-        rows.append({"images": images, "leaves": leaves})
-        for command in (
-            f"train bcnn --data {name}.csv --backbone base-a --heads pooled --epochs 1 -o run{name}",
-            f"eval run{name}",
-            f"predict run{name} {name}",
-            f"report run{name}",
-            f"data check --data {name}.csv",
-        ):
-            timing = hiertool(*command.split())
-            rows[-1][command.split()[0]] = f"{timing.seconds:.1f} s, {timing.peak_mb:.0f} MB"
-    show("Ten times the images, and ten times the leaves (base-a, 16 px, one epoch, cold cache)", rows)
+        in_python = map(float, timed(sys.executable, __file__, data).output.split())
+        empty_cache()
+        for (title, words, arguments, values), seconds in zip(_calls(data, f"shell-{data}"), in_python, strict=True):
+            timing = hiertool(*words.split(), *np.ravel(arguments), *(f"--{k}={v}" for k, v in values.items()))
+            cell = f"{timing.seconds:.1f} ({seconds:.1f}), {timing.peak_mb / 1000:.1f}"
+            title_to_row.setdefault(title, {"command": title})[f"{images:,} images, {leaves:,} leaves"] = cell
+    show("Seconds from the shell (from Python), and peak GB; base-a, 16 px, one epoch", list(title_to_row.values()))
 
 
 def under_a_memory_cap(options):
@@ -72,3 +99,7 @@ def under_a_memory_cap(options):
         "Training on more data than memory",
         [{"decoded GB": decoded / 1e9, "cap GB": cap / 1e9, "seconds": timing.seconds}],
     )
+
+
+if __name__ == "__main__":
+    _from_python(sys.argv[1])

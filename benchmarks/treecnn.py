@@ -19,6 +19,7 @@ def slow_seconds(trunk_path, thresholds):
     import numpy as np
 
     from hiertool.config.settings import BranchSettings
+    from hiertool.data.store import Decoded
     from hiertool.data.transform import Normalise
     from hiertool.engine.device import choose
     from hiertool.engine.feed import Feed
@@ -26,28 +27,28 @@ def slow_seconds(trunk_path, thresholds):
     from hiertool.engine.step import Optimiser
     from hiertool.methods import treecnn
     from hiertool.methods.branches import new_branch
-    from hiertool.methods.frozen import Decoded
     from hiertool.methods.loss import Task
     from hiertool.runs import Run
     from hiertool.tree.learn import Dendrogram
-    from hiertool.workflows.trees import trunk_similarity
+    from hiertool.workflows.trunks import trunk_similarity
 
     trunk, settings = Run.open(trunk_path), BranchSettings()
     similarity, device, train = trunk_similarity(trunk, "rescaled"), choose(settings), trunk.images.part("train")
-    nursery, dendrogram = treecnn.Nursery(trunk, train, similarity, settings, device), Dendrogram(similarity, "single")
+    trainer = treecnn.BranchTrainer(trunk, train, similarity, settings, device)
+    dendrogram = Dendrogram(similarity, "single")
     counts, kind_to_steps = np.bincount(trunk.tree.first_leaf[train.nodes]), Counter()
     for group in (group for threshold in thresholds for group in dendrogram.groups_at(threshold) if len(group) > 1):
         images = int(counts[list(group)].sum())
         size = treecnn.default_batch_size(images)
-        kind_to_steps[nursery.start_of(group), size] += treecnn.default_epochs(images) * steps_per_epoch(images, size)
+        kind_to_steps[trainer.start_of(group), size] += treecnn.default_epochs(images) * steps_per_epoch(images, size)
 
-    pixels = Decoded.of(train[np.arange(SAMPLED_IMAGES)], nursery.preprocessing).pixels
+    pixels = Decoded.of(train[np.arange(SAMPLED_IMAGES)], trainer.preprocessing).pixels
     allowed, total = np.tile([0, 1], (len(pixels), 1, 1)), 0.0
     for (start, size), steps in kind_to_steps.items():
-        whole = new_branch(nursery.network, (0, 1), 0)
+        whole = new_branch(trainer.network, (0, 1), 0)
         whole.stages[:start].requires_grad_(False)
         task = Task(
-            whole, allowed, smoothing=0, balance=0, transform=Normalise(nursery.preprocessing), fixed_norms=True
+            whole, allowed, smoothing=0, balance=0, transform=Normalise(trainer.preprocessing), fixed_norms=True
         )
         plan = Plan(2, size, 0, Optimiser("adamw", 0), lambda _: [1e-5, 1.0])
         total += steps * size / fit(task, Feed([pixels, allowed], device), plan)[-1]["images_per_second"]
@@ -55,15 +56,7 @@ def slow_seconds(trunk_path, thresholds):
 
 
 def sweep_and_inference(options):
-    hiertool(
-        "train",
-        "flat",
-        "--data=caltech101",
-        "--backbone=resnet18",
-        "--label-smoothing=0",
-        "-o",
-        "trunk",
-    )
+    hiertool("train", "flat", "--data=caltech101", "--backbone=resnet18", "--label-smoothing=0", "-o", "trunk")
     empty_cache()
     sweep = hiertool("sweep-threshold", "--trunk=trunk", "--format=json")
     thresholds = [line["threshold"] for line in json.loads(sweep.output)]

@@ -115,16 +115,23 @@ def entry_to_size() -> dict[Path, int]:
     return {entry: size for _, entry, size in sorted(found)}
 
 
+def drop(name: str) -> bool:
+    """Remove an entry or a scratch folder, unless a command is building it. Arrays that are open stay readable."""
+    entry = folder() / name
+    with suppress(Timeout, OSError), _lock(name).acquire(blocking=False):
+        scratch = entry.with_suffix(".partial")
+        if scratch != entry:  # rename first, so that a kill leaves no half of an entry
+            shutil.rmtree(scratch, ignore_errors=True)
+            entry.rename(scratch)
+        shutil.rmtree(scratch)
+        return True
+    return False
+
+
 def trim(limit: int, keep: Iterable[str] = ()) -> None:
     """Remove abandoned scratch folders, and the least recently used entries until `limit` bytes remain."""
     sizes = entry_to_size()
     total = sum(sizes.values())
     for entry, size in sizes.items():
-        if (total > limit or entry.suffix) and entry.stem not in keep:
-            with suppress(Timeout, OSError), _lock(entry.name).acquire(blocking=False):
-                scratch = entry.with_suffix(".partial")
-                if scratch != entry:  # rename first, so that a kill leaves no half of an entry
-                    shutil.rmtree(scratch, ignore_errors=True)
-                    entry.rename(scratch)
-                shutil.rmtree(scratch)
-                total -= size
+        if (total > limit or entry.suffix) and entry.stem not in keep and drop(entry.name):
+            total -= size

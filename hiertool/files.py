@@ -44,12 +44,17 @@ def output_path(target: PathLike, suffixes: tuple[str, ...] = ()) -> Path:
     return path
 
 
+def plot_path(target: PathLike | None) -> Path | None:
+    return output_path(target, (".png", ".svg", ".pdf")) if target else None
+
+
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """Yield a scratch path that becomes `target` if the block succeeds."""
     if target.is_char_device() or target.is_fifo():  # /dev/stdout and the like cannot be renamed over
         yield target
         return
+    target = target.resolve()  # a link stays, and its file is replaced
     scratch = target.with_name(f".partial-{target.name}")
     try:
         yield scratch

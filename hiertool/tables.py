@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from hiertool.console import notice
 from hiertool.errors import InputError, nearest
@@ -22,6 +23,7 @@ LINNAEAN = (
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 MANIFEST_COLUMNS = ("path", "split")
 PLACEHOLDERS = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "-", "?"}
+Row = dict[str, Any]
 Line = tuple[int, list[str]]
 
 

@@ -16,6 +16,7 @@ from torch import nn
 import hiertool
 from hiertool import InputError, api
 from hiertool.backbones import Backbone, Request, registry, stages
+from hiertool.methods import frozen
 from hiertool.methods.building import new_network, saved_network
 from hiertool.runs import Run
 from hiertool.tree.read import read_tree
@@ -179,3 +180,23 @@ def test_a_broken_plugin_breaks_only_itself(monkeypatch, tmp_path):
     name_to_row = {row["name"]: row for row in api.backbones()}
     assert "failed to load" in name_to_row["bad"]["summary"]
     assert name_to_row["caffenet"]["package"] == "hiertool-caffenet"
+
+
+def test_a_transformer_that_takes_any_size_is_still_cut_into_blocks():
+    name = "vit_small_patch16_dinov3"
+    assert len(stages.build(name, registry.find(name), Request(32))) > 12
+
+
+def test_a_transformers_weights_file_serves_another_image_size():
+    source = timm.create_model("test_vit", num_classes=0)
+    save_file(source.state_dict(), "vit.safetensors")
+    model = registry.find("test_vit").build(Request(32, weights="vit.safetensors"))
+    assert model.pos_embed.shape[1] == 5 < source.pos_embed.shape[1]
+    torch.testing.assert_close(model.blocks.state_dict(), source.blocks.state_dict())
+
+
+def test_stages_that_differ_only_in_an_activation_share_no_cached_features():
+    convolution = nn.Conv2d(1, 1, 1)
+    layouts = ([stages.Stage(nn.Sequential(convolution, kind()), "a", (), ())] for kind in (nn.ReLU, nn.GELU, nn.ReLU))
+    relu, gelu, again = (frozen._digests(layout)[0] for layout in layouts)
+    assert relu == again != gelu

@@ -106,6 +106,20 @@ def test_a_manifest_with_ranks_splits_and_groups():
     )
 
 
+def test_a_rank_called_class_is_not_taken_for_the_last_level():
+    write_images("img", 2, {"x": GREY})
+    tree = Tree([("Aves", "gull"), ("Mammalia", "fox")])
+    Path("m.csv").write_text("path,class,species\nimg/x/0-000.png,Aves,gull\nimg/x/0-001.png,Mammalia,fox\n")
+    assert read_listing("m.csv", tree).labels == tree.leaves
+    Path("m.csv").write_text("path,class,weather\nimg/x/0-000.png,gull,wet\nimg/x/0-001.png,fox,dry\n")
+    assert read_listing("m.csv", tree).labels == [("gull",), ("fox",)]
+
+
+def test_a_named_set_stays_one_beside_a_folder_of_its_name():
+    Path("digits").mkdir()
+    assert hiertool.tree_build("digits.yaml").data == "digits"
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

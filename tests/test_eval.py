@@ -45,6 +45,18 @@ def test_other_data_is_scored_without_the_images_that_the_run_used(flat, home):
     assert hiertool.eval(flat, data="same-names")["images"] == 4
 
 
+def test_other_data_is_scored_without_the_groups_that_the_run_used(home):
+    files = sorted(home.glob("shapes/*/*.png"))
+    file_to_group = {str(file): number // 5 for number, file in enumerate(files)}
+    lines = (f"{file},{file.parent.name},burst{file_to_group[str(file)]}\n" for file in files)
+    Path("m.csv").write_text("path,label,group\n" + "".join(lines))
+    run = hiertool.train_flat(data="m.csv", limit=30, **QUICK | {"epochs": 1})
+    images = Run.open(run).images
+    used = {file_to_group[file] for file in images[images.splits != "test"].paths}
+    scored = [file_to_group[row["file"]] for row in hiertool.eval(run, data="m.csv", per="image")["rows"]]
+    assert len(scored) == len(files) - 5 * len(used) and not used & set(scored)
+
+
 def test_images_that_an_ancestor_trained_on_are_never_scored_as_test(flat, home):
     options = {"epochs": 1, "val_fraction": 0.25}
     child = hiertool.train_flat(from_run=flat, limit=10, **options)
@@ -59,10 +71,13 @@ def test_runs_trained_on_other_images_are_not_seeds_of_one_recipe():
     for seed, name in enumerate("xy"):
         write_images(f"{name}/train", 8, colours, seed=seed)
         write_images(f"{name}/test", 2, colours, seed=9)
-    assert [row["seeds"] for row in hiertool.compare([hiertool.train_flat(data=name, **QUICK) for name in "xy"])] == [
-        1,
-        1,
-    ]
+    runs = [hiertool.train_flat(data=name, seed=seed, **QUICK) for seed, name in enumerate("xy")]
+    assert [row["seeds"] for row in hiertool.compare(runs)] == [1, 1]
+
+
+def test_a_seed_that_is_run_twice_is_not_two_seeds(flat, home):
+    again = hiertool.train_flat(tree=home / "tree.yaml", **QUICK)
+    assert [(row["seeds"], row["accuracy_sd"]) for row in hiertool.compare([flat, again])] == [(1, None)] * 2
 
 
 def test_a_baseline_gives_each_class_and_image_that_changed(treecnn, bcnn):

@@ -7,12 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import write_images
+from helpers import cli, write_images
 from PIL import Image
 
 from hiertool import api, cache
-from hiertool.data import decode as decoding
-from hiertool.data import store
+from hiertool.data import limit, store
 from hiertool.data.decode import decode
 from hiertool.data.transform import NOISE, Augment
 from hiertool.runs import Preprocessing
@@ -59,7 +58,7 @@ def test_unreadable_files_give_their_reason(monkeypatch):
     assert "truncated" in decode("cut.jpg", 8, 3)
     assert "empty" in decode("empty.jpg", 8, 3)
     assert "No such file" in decode("gone.jpg", 8, 3)
-    monkeypatch.setattr(decoding, "MAX_PIXELS", 10_000)
+    monkeypatch.setattr(limit, "MAX_PIXELS", 10_000)
     assert "10,000 pixels" in decode("whole.jpg", 8, 3)
 
 
@@ -67,7 +66,7 @@ def test_the_cache_notices_changed_added_and_removed_images(capsys):
     folder = write_images("photos", 2, {"a": (0, 0, 0), "b": (0, 0, 0)})
 
     def brightness():
-        return store.load(Inputs.read("photos", None).images(), 4, 1)[1].mean(axis=(1, 2, 3)).round(-2).tolist()
+        return store.load(Inputs.read("photos", None).images(), 4, 1).pixels.mean(axis=(1, 2, 3)).round(-2).tolist()
 
     assert brightness() == [0, 0, 0, 0]
     before = (folder / "a/0-000.png").stat()
@@ -78,6 +77,21 @@ def test_the_cache_notices_changed_added_and_removed_images(capsys):
     (folder / "a/0-001.png").write_bytes(b"")
     assert brightness() == [200, 0, 100]
     assert "0-001.png" in capsys.readouterr().err
+
+
+def test_a_failure_that_has_passed_is_not_kept(monkeypatch):
+    images = Inputs.read(write_images("photos", 2, {"a": (1, 2, 3), "b": (7, 7, 7)}), None).images()
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "decode", lambda path, **shape: "offline" if "/b/" in path else decode(path, **shape))
+        assert len(store.load(images, 4, 3).pixels) == 2
+    assert len(store.load(images, 4, 3).pixels) == 4
+
+
+def test_the_command_lifts_pillows_limit_and_a_program_keeps_its_own():
+    write_images("photos", 1, {"a": (0, 0, 0)})
+    Image.new("1", (14_000, 14_000)).save("photos/a/large.png")
+    assert "178,956,970 pixels" in api.data_check(data="photos")["unreadable"][0]["error"]
+    assert "Warning" not in cli("data", "check", "--data=photos").stderr
 
 
 @pytest.fixture

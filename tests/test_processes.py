@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import QUICK, cli, flags, read_json, same_weights
+import torch
+from helpers import QUICK, cli, command, flags, read_json, same_weights
 
 import hiertool
 from hiertool.runs import Run
 
+ON_CPU = {"device": "cpu", "precision": "fp32"}
 # A thread of gloo's that outlives the interpreter aborts the process, but only now and then. This fails every time.
 STRICT_MAIN = """
 import atexit, os, pathlib, signal
@@ -33,6 +35,16 @@ from hiertool.cli import main
 
 main()
 """
+
+
+@pytest.fixture(autouse=True)
+def _one_thread(monkeypatch):
+    """Sums round differently on more."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
 
 
 def torchrun(*arguments):
@@ -61,7 +73,7 @@ def test_two_processes_reach_the_weights_of_one(home):
 
 
 def test_a_sweep_in_two_processes_gives_the_rows_of_one(flat, monkeypatch, tmp_path, capfd):
-    options = {"trunk": flat, "thresholds": "0.2,0.5", "epochs": 1, "precision": "fp32", "linkage": "average"}
+    options = {"trunk": flat, "thresholds": "0.2,0.5", "epochs": 1, "linkage": "average"} | ON_CPU
     one = hiertool.sweep_threshold(**options)
     monkeypatch.setenv("HIERTOOL_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("hiertool.methods.treecnn.fit", None)  # this process must find them all trained
@@ -71,7 +83,7 @@ def test_a_sweep_in_two_processes_gives_the_rows_of_one(flat, monkeypatch, tmp_p
 
 
 def test_torchrun_shares_out_the_branches(flat, home, monkeypatch, tmp_path):
-    options = {"trunk": flat, "tree": home / "tree.yaml", "epochs": 1, "precision": "fp32"}
+    options = {"trunk": flat, "tree": home / "tree.yaml", "epochs": 1} | ON_CPU
     one = hiertool.train_treecnn(keep_all_branches=True, **options)
     monkeypatch.setenv("HIERTOOL_CACHE", str(tmp_path / "cache"))
     job = torchrun("train", "treecnn", *flags(options), "--keep-all-branches", "--out=two")
@@ -90,3 +102,14 @@ def test_a_job_that_loses_a_process_resumes_to_the_same_weights(home, monkeypatc
     resumed = cli("train", "bcnn", "--resume=killed", "--devices=2")
     assert "Epoch 1/4" not in resumed.stderr and "Epoch 4/4" in resumed.stderr
     assert same_weights("killed", "unbroken")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a child that its parent has gone")
+def test_killing_the_command_stops_its_workers(home):
+    options = QUICK | {"tree": home / "tree.yaml", "epochs": 5000, "devices": 2}
+    job = subprocess.Popen(command("train", "flat", *flags(options), "--out=run"), stderr=subprocess.PIPE, text=True)
+    assert any(line.startswith("Epoch") for line in job.stderr)
+    job.kill()
+    job.communicate(timeout=60)  # the workers hold the pipe until they end
+    with Run.open("run", finished=False).training():
+        assert not read_json("run/run.json")["finished"]

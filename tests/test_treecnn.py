@@ -11,11 +11,11 @@ from helpers import QUICK, read_json, same_weights, write_images
 import hiertool
 from hiertool import InputError
 from hiertool.config.settings import BranchSettings, Hardware
+from hiertool.data.store import Decoded
 from hiertool.engine.device import choose
 from hiertool.methods import treecnn as branching
 from hiertool.methods.branches import share_out
 from hiertool.methods.classifier import Classifier
-from hiertool.methods.frozen import Decoded
 from hiertool.methods.network import saved_weights
 from hiertool.runs import Run
 from hiertool.tree import Tree, learn
@@ -75,14 +75,14 @@ def test_classes_of_one_name_stay_apart_in_a_learned_tree():
 
 def test_training_branches_leaves_the_trunk_unchanged(flat, treecnn):
     trunk = Run.open(flat)
-    nursery = branching.Nursery(
+    trainer = branching.BranchTrainer(
         trunk, trunk.images, np.ones((7, 7)), BranchSettings(seed=5, branch_epochs=1), choose(Hardware())
     )
-    nursery.grow([(0, 1)], ["val"], branching.Ranks())
+    trainer.train_all([(0, 1)], ["val"], branching.Ranks())
     before, after, branch = (
         trunk.arrays("weights.safetensors"),
-        saved_weights(nursery.network),
-        saved_weights(nursery.trained((0, 1))),
+        saved_weights(trainer.network),
+        saved_weights(trainer.trained((0, 1))),
     )
     assert all(np.array_equal(before[name], after[name]) for name in before)
     assert not np.array_equal(branch["backbone.conv2_2.weighted.weight"], before["backbone.conv2_2.weighted.weight"])
@@ -188,3 +188,25 @@ def test_a_range_of_thresholds_includes_its_end():
     assert parse_thresholds("0.05:0.2:0.05") == [0.05, 0.1, 0.15, 0.2]
     with pytest.raises(InputError, match="start:stop:step"):
         parse_thresholds("0:1:0")
+
+
+def test_a_trunk_whose_images_are_gone_is_refused_before_anything_is_written():
+    folder = write_images("photos", 6)
+    trunk = hiertool.train_flat(data=folder, **QUICK | {"epochs": 1})
+    shutil.rmtree(folder)
+    folder.mkdir()  # as a disk that is not mounted leaves it
+    with pytest.raises(InputError, match="Pass --data"):
+        hiertool.train_treecnn(trunk=trunk, out="run")
+    assert not Path("run").exists()
+
+
+def test_a_run_records_how_each_branch_was_trained(treecnn):
+    recipes = [branch.recipe for branch in Run.open(treecnn).manifest.branches]
+    assert {(recipe.epochs, recipe.batch_size, recipe.label_smoothing) for recipe in recipes} == {(2, 32, 0.1)}
+
+
+def test_a_trunks_own_schedule_may_be_named_again(home):
+    trunk = hiertool.train_bcnn(tree=home / "tree.yaml", schedule="bt.yaml", **QUICK)
+    assert Run.open(hiertool.train_treecnn(trunk=trunk, schedule="bt.yaml", epochs=1)).manifest.finished
+    with pytest.raises(InputError, match="--schedule is set by"):
+        hiertool.train_treecnn(trunk=trunk, schedule="even.yaml")

@@ -17,12 +17,12 @@ class Request:
     pretrained: bool = False  # download the published weights
     weights: str | None = None  # or read this file: pass the model through `load`
 
-    def load(self, model: "nn.Module") -> "nn.Module":
-        """Fill `model` from the --weights file, if there is one."""
+    def load(self, model: "nn.Module", adapt: Callable[..., Any] | None = None) -> "nn.Module":
+        """Fill `model` from the --weights file, if there is one. `adapt(state, model)` may first convert it."""
         if self.weights:
             from hiertool.backbones.weights import load_file_into
 
-            load_file_into(model, self.weights)
+            load_file_into(model, self.weights, adapt)
         return model
 
 

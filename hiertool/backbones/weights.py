@@ -1,5 +1,6 @@
 """Loading a backbone's weights from a user's file."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import nn
 from hiertool.errors import InputError, some
 
 
-def load_file_into(model: nn.Module, path: str) -> None:
+def load_file_into(model: nn.Module, path: str, adapt: Callable[..., Any] | None = None) -> None:
     """The file must cover the whole model. What it holds beyond that, such as a classifier, is ignored."""
     try:
         state: Any
@@ -18,6 +19,7 @@ def load_file_into(model: nn.Module, path: str) -> None:
     except Exception as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"--weights {path} is not a .safetensors file or a saved state dict: {reason}") from None
+    state = adapt(state, model) if adapt else state
     wrong = [
         name
         for name, tensor in model.state_dict().items()

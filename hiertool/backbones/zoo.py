@@ -1,5 +1,6 @@
 """Models from timm and torchvision, without their classifiers."""
 
+import inspect
 from collections import OrderedDict
 from functools import partial
 from typing import Any
@@ -42,13 +43,18 @@ def timm_backbone(name: str) -> Backbone | None:
 
 def from_timm(name: str, request: Request) -> nn.Module:
     config = _config(name)
-    resized = {"img_size": request.size} if config.fixed_input_size and request.size != config.input_size[-1] else {}
-    model = timm.create_model(name, pretrained=request.pretrained, num_classes=0, **resized)
+    resized = config.fixed_input_size and request.size != config.input_size[-1]
+    create = partial(timm.create_model, name, pretrained=request.pretrained, num_classes=0)
+    model = create(img_size=request.size) if resized else create()
+    if getattr(model, "dynamic_img_size", False):  # it reads its input's shape, so it could not be cut into stages
+        model, resized = create(img_size=request.size, dynamic_img_size=False), request.size != config.input_size[-1]
     if getattr(model, "drop_rate", 0):  # dropout for the classifier that is gone
         model.drop_rate = 0.0
     if isinstance(model, timm.models.VGG):  # its head holds 120M parameters
         model = nn.Sequential(OrderedDict(features=model.features))
-    return request.load(model)
+    # What timm does to the weights that it downloads, such as resampling position embeddings.
+    adapt = getattr(inspect.getmodule(model), "checkpoint_filter_fn", None) if resized else None
+    return request.load(model, adapt)
 
 
 def googlenet(request: Request) -> nn.Module:

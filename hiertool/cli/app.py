@@ -25,6 +25,9 @@ def hiertool(
 
     Try it: hiertool train bcnn --tree digits.yaml | hiertool eval -
     """
+    from hiertool.data.limit import lift_pillows_limit
+
+    lift_pillows_limit()
 
 
 app.command("eval")(results.evaluate)

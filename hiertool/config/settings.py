@@ -4,9 +4,11 @@ None means that the value is chosen to suit the backbone, the images and the dev
 """
 
 import os
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from hiertool import presets
 from hiertool.config.checked import Model, Strict, read_mapping, validate
@@ -48,7 +50,7 @@ class FlatSettings(Training):
     tree: str | None = option(None, "Data", "A tree file, a preset, a folder, or - for standard input.")
     split_seed: int = option(0, "Data", "Seed for carving splits and for --limit.", ge=0)
     val_fraction: float = option(
-        0.1, "Data", "Share carved out for validation. At 0 the last epoch is kept, uncalibrated.", ge=0, le=0.5
+        0.1, "Data", "Share carved out for validation. With none, the last epoch is kept, uncalibrated.", ge=0, le=0.5
     )
     backbone: str | None = option(None, "Model", "A registered backbone or any timm name.")
     pretrained: bool | None = option(None, "Model", "Start from the backbone's published weights, if it has them.")
@@ -104,6 +106,16 @@ class BranchSettings(Training):
 class TreeCnnSettings(FlatSettings, BranchSettings):
     threshold: float | None = option(None, "Branches", "Group classes that are more similar than this.", ge=0, le=1)
     keep_all_branches: bool = option(False, "Branches", "Keep even those that validation shows to be worse.")
+
+
+def differing(given: BaseModel, saved: Mapping[str, Any]) -> list[str]:
+    """The settings that were given with another value than a run saved."""
+
+    def plain(key: str, value: Any) -> Any:
+        return Path(value).resolve() if key in FILE_KEYS and isinstance(value, str) else value
+
+    values = given.model_dump(mode="json", include=given.model_fields_set)
+    return [key for key, value in values.items() if plain(key, value) != plain(key, saved.get(key))]
 
 
 def read_config(name: PathLike, model: type[Model]) -> dict[str, Any]:

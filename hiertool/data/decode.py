@@ -1,7 +1,6 @@
 """Decoding one image to what a viewer shows, and many in parallel."""
 
 import os
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,11 +10,9 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image, ImageOps
 
+from hiertool.data.limit import pixel_limit
 from hiertool.files import PathLike
 
-MAX_PIXELS = 250_000_000
-Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `decode` refuses those itself
 ITEMS_AHEAD = 256
 Source = PathLike | Image.Image | np.ndarray
 Item = TypeVar("Item")
@@ -60,14 +57,14 @@ def decode(source: Source, size: int, channels: int) -> np.ndarray | str:
         if isinstance(source, np.ndarray | Image.Image):
             return _pixels(_from_array(source) if isinstance(source, np.ndarray) else source, size, channels)
         with Image.open(source) as image:
-            if image.width * image.height > MAX_PIXELS:
+            if image.width * image.height > pixel_limit():
                 raise Image.DecompressionBombError
             if image.format in ("JPEG", "MPO"):  # in one call, so that the thread seldom waits for the interpreter
                 image.decodermaxblock = max(2**16, image.width * image.height)
             image.draft(None, (size, size))  # a JPEG is decoded at as little as 1/8 of its side
             return _pixels(image, size, channels)
     except Image.DecompressionBombError:
-        return f"it has more than {MAX_PIXELS:,} pixels, which is the limit; shrink it"
+        return f"it has more than {pixel_limit():,} pixels, which is the limit; shrink it"
     except Image.UnidentifiedImageError:
         return "it is empty, or not an image in a format that Pillow reads"
     except Exception as error:  # Pillow's decoders raise many kinds

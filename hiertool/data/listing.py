@@ -106,6 +106,16 @@ def _from_folder(source: str, root: Path) -> Listing:
     return Listing(source, root, files, labels, splits, class_folders=found.labels, passed_over=found.passed_over)
 
 
+def _named_ranks(table: tables.Table, tree: Tree, group: int | None) -> list[str]:
+    """The tree's levels that are columns, if the last is one and holds leaves: `class` is also a rank above species."""
+    if (last := table.column(tree.levels[-1])) is None or last == group:
+        return []
+    inner = set(tree.names[1:]) - {path[-1] for path in tree.leaves}
+    if any(clean(cells[last]) in inner for _, cells in table.rows):
+        return []
+    return [name for name in tree.levels if table.column(name) not in (None, group)]
+
+
 def _from_manifest(path: Path, tree: Tree | None) -> Listing:
     table = tables.parse(read_text(path), str(path))
     file, label, split, group = map(table.column, ("path", "label", "split", "group"))
@@ -113,8 +123,7 @@ def _from_manifest(path: Path, tree: Tree | None) -> Listing:
         raise InputError(f"{path} needs a 'path' column. Its header is: {some(table.header, 8)}.")
     levels = None
     if label is None:
-        ranks = [name for name in tree.levels if table.column(name) not in (None, group)] if tree else []
-        columns = table.rank_columns(ranks if tree and tree.levels[-1] in ranks else (), taken=(file, split, group))
+        columns = table.rank_columns(_named_ranks(table, tree, group) if tree else (), taken=(file, split, group))
         if not columns:
             raise InputError(f"{path} needs a 'label' column, or a column for each rank.")
         labels = [tuple(map(clean, names)) for names in table.rank_paths(columns)]

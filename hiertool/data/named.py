@@ -29,6 +29,11 @@ def data_folder() -> Path:
     return Path(os.environ.get("HIERTOOL_DATA") or "~/.cache/hiertool/data").expanduser()
 
 
+def absolute(data: str) -> str:
+    """A DATA argument that means the same in any folder. A set's name stays one, even beside a folder of that name."""
+    return data if data in NAMES or not Path(data).exists() else str(Path(data).resolve())
+
+
 def _save(images: Iterable[tuple[Image.Image, str]], folder: Path) -> None:
     for number, (image, label) in enumerate(images):
         (folder / label).mkdir(parents=True, exist_ok=True)

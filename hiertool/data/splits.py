@@ -15,23 +15,23 @@ KEEP_FOR_TRAINING = 2  # a class gives up no image that would leave it with fewe
 
 def _units(images: Images, groups: list[str]) -> list[list[int]]:
     """The rows that must stay together: those of one group, and copies of one file."""
-    leader = list(range(len(images)))
-
-    def find(row: int) -> int:
-        while leader[row] != row:
-            leader[row] = leader[leader[row]]
-            row = leader[row]
-        return row
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
 
     first: dict[int | str, int] = {}
-    for keys in (images.fingerprints.tolist(), groups):
-        for row, key in enumerate(keys):
-            if key != "":
-                leader[find(row)] = find(first.setdefault(key, row))
-    units = defaultdict(list)
-    for row in range(len(images)):
-        units[find(row)].append(row)
-    return list(units.values())
+    links = [
+        (row, first.setdefault(key, row))
+        for keys in (images.fingerprints.tolist(), groups)
+        for row, key in enumerate(keys)
+        if key != ""
+    ]
+    count, labels = connected_components(
+        coo_array((np.ones(len(links)), np.transpose(links)), (len(images),) * 2), directed=False
+    )
+    units: list[list[int]] = [[] for _ in range(count)]
+    for row, label in enumerate(labels.tolist()):
+        units[label].append(row)
+    return units
 
 
 def _carve(units: list[list[int]], nodes: list[int], fraction: float, counts: Counter[int]) -> list[int]:
@@ -72,6 +72,8 @@ def assign(images: Images, groups: list[str], val_fraction: float, seed: int, ea
     missing = [split for split in wanted if not (images.splits == split).any()]
     inherited = _inherit(images, earlier) if earlier else np.full(len(images), "", "U5")
     splits = np.where(inherited != "", inherited, images.splits).astype("U5")
+    if moved := (np.isin(images.splits, list(wanted)) & (splits != images.splits)).sum():
+        notice(f"{moved:,} images that the data marks val or test keep the split that the earlier run gave them")
     nodes, given, is_old = images.nodes.tolist(), splits.tolist(), (inherited != "").tolist()
 
     free, straddling = [], 0

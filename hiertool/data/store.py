@@ -3,15 +3,15 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from hiertool import cache
 from hiertool.console import notice, progress
 from hiertool.data.decode import decode, in_parallel
-from hiertool.runs import Images
+from hiertool.runs import Images, Preprocessing
 
 CHUNK = 64
 TINY_FILE = 8192  # bytes; such files cost only interpreter time, so more threads would only contend
@@ -58,8 +58,24 @@ def refreshed(images: Images) -> Images:
     return replace(images, fingerprints=fingerprints(images.paths))
 
 
-def load(images: Images, size: int, channels: int) -> tuple[Images, np.ndarray]:
-    """The images that can be read, and their pixels, uint8 (images, size, size, channels). The others are named."""
+@dataclass(frozen=True)
+class Decoded:
+    """The readable ones among some images, and their pixels, uint8 (images, size, size, channels)."""
+
+    images: Images
+    pixels: np.ndarray
+
+    @classmethod
+    def of(cls, images: Images, preprocessing: Preprocessing) -> "Decoded":
+        return load(images, preprocessing.decode_size, preprocessing.channels)
+
+    @cached_property
+    def key(self) -> str:
+        return cache.key("images", self.images.fingerprints)
+
+
+def load(images: Images, size: int, channels: int) -> Decoded:
+    """Decode the images, or find them in the cache. Those that cannot be read are named."""
     read = partial(decode, size=size, channels=channels)
     paths, shape = images.paths, (-1, size, size, channels)
 
@@ -71,11 +87,17 @@ def load(images: Images, size: int, channels: int) -> tuple[Images, np.ndarray]:
                 yield {"pixels": pixels.reshape(shape), "readable": np.array([not isinstance(r, str) for r in results])}
 
     if not paths:
-        return images, np.empty((0, *shape[1:]), np.uint8)
-    entry = cache.fetch(cache.key("pixels", images.fingerprints, size, channels), produce)
-    unreadable = np.flatnonzero(~entry["readable"])
-    for row in unreadable[:NAMED_AT_MOST]:
-        notice(f"Left out {paths[row]}: {read(paths[row])}")
+        return Decoded(images, np.empty((0, *shape[1:]), np.uint8))
+    name = cache.key("pixels", images.fingerprints, size, channels)
+    for _ in range(2):
+        entry = cache.fetch(name, produce)
+        unreadable = [paths[row] for row in np.flatnonzero(~entry["readable"])]
+        reasons = [result if isinstance(result := read(path), str) else None for path in unreadable]
+        if all(reasons):
+            break
+        cache.drop(name)  # a failure that has passed, such as a network drive's, must not be kept
+    for path, reason in zip(unreadable[:NAMED_AT_MOST], reasons):
+        notice(f"Left out {path}: {reason or 'reading it fails now and then'}")
     if len(unreadable) > NAMED_AT_MOST:
         notice(f"Left out {len(unreadable) - NAMED_AT_MOST} more unreadable files; `hiertool data check` lists them")
-    return images[np.array(entry["readable"])], entry["pixels"]
+    return Decoded(images[np.array(entry["readable"])], entry["pixels"])

@@ -1,21 +1,13 @@
 """The device and precision to work in."""
 
-import ctypes
 import os
-import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
-import numpy as np
 import torch
-from torch import Tensor
 
-from hiertool import cache
 from hiertool.config.settings import Hardware
-from hiertool.errors import HiertoolError, InputError
-
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+from hiertool.engine.memory import keep_freed_memory
+from hiertool.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -54,14 +46,6 @@ def _has_bf16(where: torch.device) -> bool:
     return where.type == "cpu" and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
 
 
-def _keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the kernel, and every step then pays to fault its pages in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_MAX, 0)
-        libc.mallopt(M_TRIM_THRESHOLD, 2**30)
-
-
 def choose(hardware: Hardware) -> Device:
     cuda, mps = torch.cuda.device_count() if torch.cuda.is_available() else 0, torch.backends.mps.is_available()
     name = ("cuda" if cuda else "mps" if mps else "cpu") if hardware.device == "auto" else hardware.device
@@ -75,51 +59,6 @@ def choose(hardware: Hardware) -> Device:
         torch.cuda.set_device(where)
         torch.backends.cudnn.allow_tf32 = hardware.precision != "fp32"
     elif where.type == "cpu":
-        _keep_freed_memory()
+        keep_freed_memory()
     bf16 = hardware.precision == "bf16" or (hardware.precision == "auto" and _has_bf16(where))
     return Device(where, torch.bfloat16 if bf16 else torch.float32)
-
-
-def compile_module(module: torch.nn.Module) -> None:
-    """In place, so that no key is renamed. Where compiling fails, the module runs as it is."""
-    # Kernels are worth keeping for longer than /tmp does. Importing torch has already filled in its own default.
-    if "torchinductor_" in os.environ.get("TORCHINDUCTOR_CACHE_DIR", "torchinductor_"):
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache.folder() / cache.COMPILED)
-    module.compile(dynamic=False)
-    torch._dynamo.config.suppress_errors = True
-
-
-@contextmanager
-def fixed_shapes() -> Iterator[None]:
-    """Let cuDNN search for the fastest kernels, which pays only while every batch has one shape."""
-    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.benchmark = before
-
-
-def is_out_of_memory(error: RuntimeError) -> bool:
-    return any(sign in str(error) for sign in ("out of memory", "can't allocate memory"))
-
-
-@contextmanager
-def memory_advice(flags: str) -> Iterator[None]:
-    """Turn running out of memory into a message that names what to change."""
-    try:
-        yield
-    except RuntimeError as error:
-        if not is_out_of_memory(error):
-            raise
-        raise HiertoolError(f"The device ran out of memory. Lower {flags}.") from None
-
-
-def to_array(tensor: Tensor) -> np.ndarray:
-    """NumPy has no bf16, so it travels as the same bits in int16."""
-    tensor = tensor.detach().cpu()
-    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
-
-
-def to_tensor(array: np.ndarray) -> Tensor:
-    tensor = torch.from_numpy(array if array.flags.writeable else np.array(array))
-    return tensor.view(torch.bfloat16) if tensor.dtype == torch.int16 else tensor

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hiertool.engine.device import Device, to_tensor
+from hiertool.engine.arrays import to_tensor
+from hiertool.engine.device import Device
 
 RESIDENT_SHARE = 0.35  # of the free memory of a CUDA device
 RESIDENT_BYTES = 2**28  # elsewhere; past it the system's page cache does the same job, and gives memory back

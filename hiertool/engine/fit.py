@@ -12,8 +12,9 @@ import torch
 from torch import distributed, nn
 
 from hiertool.engine.checkpoint import Checkpoint, Writer, snapshot
-from hiertool.engine.device import fixed_shapes, memory_advice
 from hiertool.engine.feed import Feed
+from hiertool.engine.kernels import fixed_shapes
+from hiertool.engine.memory import memory_advice
 from hiertool.engine.ranks import Ranks
 from hiertool.engine.step import Optimiser, Step
 from hiertool.errors import HiertoolError

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from hiertool.engine.device import Device, is_out_of_memory, memory_advice, to_array, to_tensor
+from hiertool.engine.arrays import to_array, to_tensor
+from hiertool.engine.device import Device
 from hiertool.engine.feed import Feed
+from hiertool.engine.memory import is_out_of_memory, memory_advice
 from hiertool.engine.ranks import Ranks
 
 Forward = Callable[..., Sequence[Tensor]]

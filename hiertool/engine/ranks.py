@@ -36,6 +36,9 @@ class Ranks:
             return cls()
         if device.where.type == "mps":
             raise InputError("Several processes cannot share Apple's GPU. Use one process, or --device cpu.")
+        sharing = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1
+        if device.is_cuda and sharing and device.where.index != int(os.environ["LOCAL_RANK"]):
+            raise InputError(f"Each process needs a GPU of its own, not --device {device.where}. Use --device cuda.")
         if not distributed.is_initialized():
             # Optimisers import this module, and its default arguments would keep the group alive for ever. The
             # group's threads would then outlive the interpreter, which can abort a process that has finished its work.
@@ -54,7 +57,10 @@ class Ranks:
 
     def first(self, work: Callable[[], Result]) -> Result:
         """Do `work` in the first process alone. The others wait, and get its result."""
-        results: list[Any] = self.gather(work() if self.rank == 0 else None)
+        results: list[Any] = [work() if self.rank == 0 else None]
+        if self.size > 1:
+            distributed.broadcast_object_list(results)  # gathering would set aside room for a copy from each
+            distributed.barrier()
         return results[0]
 
     def share_out(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

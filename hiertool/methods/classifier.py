@@ -8,12 +8,13 @@ from torch import Tensor, nn
 from hiertool import cache
 from hiertool.backbones import stages
 from hiertool.console import progress
+from hiertool.data.store import Decoded
 from hiertool.engine import inference
 from hiertool.engine.device import Device
 from hiertool.engine.feed import Feed
 from hiertool.methods.branches import FastBranch, new_branch
 from hiertool.methods.building import head_levels, saved_network
-from hiertool.methods.frozen import Decoded, Extractor
+from hiertool.methods.frozen import Extractor
 from hiertool.methods.network import Network, load_weights
 from hiertool.runs import Calibration, Run
 from hiertool.runs.folder import WEIGHTS

@@ -1,8 +1,6 @@
 """Stages that do not train: run once for each image, with their outputs kept in the cache."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from torch import Tensor, nn
@@ -10,29 +8,14 @@ from torch import Tensor, nn
 from hiertool import cache
 from hiertool.backbones.stages import Stage
 from hiertool.console import progress
-from hiertool.data import store
+from hiertool.data.store import Decoded
 from hiertool.data.transform import Normalise
 from hiertool.engine import inference
-from hiertool.engine.device import Device, to_array
+from hiertool.engine.arrays import to_array
+from hiertool.engine.device import Device
 from hiertool.engine.feed import Feed
 from hiertool.methods.network import Output, in_form
-from hiertool.runs import Images, Preprocessing
-
-
-@dataclass(frozen=True)
-class Decoded:
-    """The readable ones among some images, and their pixels."""
-
-    images: Images
-    pixels: np.ndarray
-
-    @classmethod
-    def of(cls, images: Images, preprocessing: Preprocessing) -> "Decoded":
-        return cls(*store.load(images, preprocessing.decode_size, preprocessing.channels))
-
-    @cached_property
-    def key(self) -> str:
-        return cache.key("images", self.images.fingerprints)
+from hiertool.runs import Preprocessing
 
 
 def fast_stages(stages: Sequence[Stage], start: int, preprocessing: Preprocessing, device: Device) -> list[nn.Module]:
@@ -59,10 +42,11 @@ class Extractor(nn.Module):
 
 
 def _digests(stages: Sequence[Stage]) -> list[str]:
-    """A digest of each stage with all before it. The last entry stands for stage -1."""
+    """A digest of each stage's layers and weights, with all before it. The last entry stands for stage -1."""
     digests = [""]
     for stage in stages:
-        digests.append(cache.key("stage", digests[-1], stage.name, *map(to_array, stage.module.state_dict().values())))
+        weights = map(to_array, stage.module.state_dict().values())
+        digests.append(cache.key("stage", digests[-1], str(stage.module), *weights))
     return [*digests[1:], ""]
 
 

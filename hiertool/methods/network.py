@@ -12,7 +12,7 @@ from torch.nn import functional
 from hiertool.backbones.paper import Layer, glorot
 from hiertool.backbones.stages import Stage, channel_axis
 from hiertool.backbones.tracing import PREFIX
-from hiertool.engine.device import to_array, to_tensor
+from hiertool.engine.arrays import to_array, to_tensor
 from hiertool.errors import InputError, some
 
 DENSE_SIDE = 14  # a dense head pools a larger map to about half of this

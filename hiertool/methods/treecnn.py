@@ -12,20 +12,21 @@ from hiertool import cache
 from hiertool.backbones import stages
 from hiertool.config.settings import BranchSettings
 from hiertool.console import progress
+from hiertool.data.store import Decoded
 from hiertool.engine import inference
 from hiertool.engine.device import Device
 from hiertool.engine.feed import Feed
 from hiertool.engine.fit import Plan, fit, one_cycle, steps_per_epoch
 from hiertool.engine.ranks import Ranks
 from hiertool.engine.step import Optimiser
-from hiertool.methods import recipe
 from hiertool.methods.branches import FastBranch, branch_input, new_branch, share_out
 from hiertool.methods.building import saved_network
 from hiertool.methods.classifier import predictions
-from hiertool.methods.frozen import Decoded, features
+from hiertool.methods.frozen import features
 from hiertool.methods.loss import Task
 from hiertool.methods.network import Network, Output, load_weights, saved_weights
-from hiertool.runs import Images, Run
+from hiertool.methods.recipe import FRESH_RATE, fine_tuning_rate, rate_scales
+from hiertool.runs import BranchRecipe, Images, Run
 from hiertool.scoring.calibration import fit_weights
 from hiertool.tree.learn import Group, retrained_layers
 
@@ -56,7 +57,7 @@ class Routed:
 
 
 @dataclass(frozen=True)
-class Specialist:
+class TrainedBranch:
     group: Group
     start: int
     scale: float  # the factor on its logits that calibrates it
@@ -68,7 +69,7 @@ class Specialist:
         return "val" not in self.routed or (len(self.routed["val"].rows) > 0 and self.routed["val"].gain >= 0)
 
 
-class Nursery:
+class BranchTrainer:
     """A trunk, its images, and the features that its branches share."""
 
     def __init__(self, trunk: Run, images: Images, similarity: np.ndarray, settings: BranchSettings, device: Device):
@@ -76,7 +77,7 @@ class Nursery:
         self.settings, self.device = settings, device
         self.preprocessing = trunk.manifest.preprocessing
         self.network = saved_network(trunk)
-        self.stage_rate = RATE_SCALE * recipe.fine_tuning_rate(self.network)
+        self.stage_rate = RATE_SCALE * fine_tuning_rate(self.network)
         self.shared = None if settings.branch is None else stages.find(self.network.layout, settings.branch) + 1
         self.parts: dict[str, Decoded] = {}
         self.features: dict[tuple[str, Output], np.ndarray] = {}
@@ -118,36 +119,45 @@ class Nursery:
         allowed = np.searchsorted(group, leaves)
         return np.flatnonzero(np.diff(allowed) == np.diff(leaves)), allowed
 
+    def recipe(self, group: Group) -> BranchRecipe | None:
+        settings, inherited = self.settings, self.trunk.manifest.settings["label_smoothing"]
+        if not (images := len(self._members_of(group, "train")[0])):
+            return None
+        has_stages = self.start_of(group) < len(self.network.layout)
+        return BranchRecipe(
+            epochs=settings.branch_epochs or default_epochs(images),
+            batch_size=settings.batch_size or default_batch_size(images),
+            lr=settings.branch_lr or (self.stage_rate if has_stages else FRESH_RATE),
+            label_smoothing=inherited if settings.label_smoothing is None else settings.label_smoothing,
+        )
+
     def trained(self, group: Group) -> Network:
         """A group's branch, from the cache or else trained now."""
-        settings, inherited = self.settings, self.trunk.manifest.settings
         branch = new_branch(self.network, group, self.start_of(group))
-        rows, allowed = self._members_of(group, "train")
-        if not len(rows):
+        if not (recipe := self.recipe(group)):
             return branch
-        epochs = settings.branch_epochs or default_epochs(len(rows))
-        stage_rate = self.stage_rate if branch.stages else None
-        lr = settings.branch_lr or stage_rate or recipe.FRESH_RATE
-        batch_size, balance = settings.batch_size or default_batch_size(len(rows)), inherited["balance"]
-        smoothing = inherited["label_smoothing"] if settings.label_smoothing is None else settings.label_smoothing
 
         def produce() -> Iterator[cache.Arrays]:
+            rows, allowed = self._members_of(group, "train")
+            smoothing, balance = recipe.label_smoothing, self.trunk.manifest.settings["balance"]
             # Statistics of a few similar classes would undo what the copied stages know, so the norms stay fixed.
             task = Task(branch, allowed[rows, None], smoothing=smoothing, balance=balance, fixed_norms=True)
             feed = Feed([self.features["train", branch.inputs[0]], allowed[:, None]], self.device, rows)
-            steps = epochs * steps_per_epoch(len(rows), batch_size)
-            optimiser = Optimiser("adamw", WEIGHT_DECAY, recipe.rate_scales(task, {}, stage_rate))
-            seed = int(cache.key("seed", settings.seed, group)[-8:], 16)
+            steps = recipe.epochs * steps_per_epoch(len(rows), recipe.batch_size)
+            scales = rate_scales(task, {}, self.stage_rate if branch.stages else None)
+            optimiser = Optimiser("adamw", WEIGHT_DECAY, scales)
+            seed = int(cache.key("seed", self.settings.seed, group)[-8:], 16)
 
             def row_at(step: int) -> list[float]:
-                return [lr * one_cycle(step, steps), 1.0]
+                return [recipe.lr * one_cycle(step, steps), 1.0]
 
-            fit(task, feed, Plan(epochs, batch_size, seed, optimiser, row_at, graph=steps >= GRAPH_FROM_STEPS))
+            plan = Plan(recipe.epochs, recipe.batch_size, seed, optimiser, row_at, graph=steps >= GRAPH_FROM_STEPS)
+            fit(task, feed, plan)
             yield {name: array.reshape(-1) for name, array in saved_weights(branch).items()}
 
         data = self.parts["train"].key, self.parts["train"].images.nodes
-        recipe_parts = epochs, lr, batch_size, smoothing, settings.seed, str(self.device)
-        key = cache.key("branch", self.trunk.manifest.id, group, branch.start, *data, *recipe_parts)
+        training = recipe, self.settings.seed, str(self.device)
+        key = cache.key("branch", self.trunk.manifest.id, group, branch.start, *data, *training)
         load_weights(branch, cache.fetch(key, produce))
         return branch
 
@@ -157,7 +167,7 @@ class Nursery:
         chunks = [logits for (logits,) in inference.stream(lambda x: [fast.logits(x)], feed, size)]
         return np.concatenate([np.empty((0, len(fast.members)), np.float32), *chunks])
 
-    def _specialist(self, group: Group) -> Specialist:
+    def _tried(self, group: Group) -> TrainedBranch:
         branch, members = self.trained(group), np.array(group)
         fast = FastBranch(branch, group, self.preprocessing, self.device)
         scale, routed = (self.trunk.manifest.calibration.scales[-1] if self.trunk.manifest.calibration else 1.0), {}
@@ -173,24 +183,24 @@ class Nursery:
             answers = shared.argmax(1), members[logits.argmax(1)], best[rows]
             right, inside_right, before = (int((answer == truth).sum()) for answer in answers)
             routed[split] = Routed(rows, shared[:, members], right - before, inside_right - before)
-        return Specialist(group, branch.start, scale, routed)
+        return TrainedBranch(group, branch.start, scale, routed)
 
-    def grow(self, groups: Sequence[Group], splits: Sequence[str], ranks: Ranks) -> dict[Group, Specialist]:
+    def train_all(self, groups: Sequence[Group], splits: Sequence[str], ranks: Ranks) -> dict[Group, TrainedBranch]:
         """Train each distinct group of two or more, shared out among the processes, and try it on `splits`."""
         distinct = sorted({group for group in groups if len(group) > 1}, key=lambda group: (-len(group), group))
         self._prepare(distinct, ["train", *splits])
         with progress("Training branches", len(distinct[:: ranks.size])) as advance:
 
-            def work(group: Group) -> Specialist:
-                specialist = self._specialist(group)
+            def work(group: Group) -> TrainedBranch:
+                tried = self._tried(group)
                 advance(1)
-                return specialist
+                return tried
 
             return dict(zip(distinct, ranks.share_out(work, distinct)))
 
-    def final_weights(self, specialist: Specialist) -> dict[str, np.ndarray]:
+    def final_weights(self, tried: TrainedBranch) -> dict[str, np.ndarray]:
         """With the calibration folded into the classifier."""
-        branch = self.trained(specialist.group)
+        branch = self.trained(tried.group)
         for parameter in branch.head(0).classifier.parameters():
-            parameter.data *= specialist.scale
+            parameter.data *= tried.scale
         return saved_weights(branch)

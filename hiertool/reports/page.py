@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from hiertool.reports import plots
 from hiertool.runs import Run
 from hiertool.scoring.intervals import accuracy_interval
-from hiertool.scoring.metrics import Row, Scored
+from hiertool.scoring.metrics import Scored
+from hiertool.tables import Row
 
 
 def _data_url(figure: Figure) -> str:

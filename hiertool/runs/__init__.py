@@ -2,6 +2,6 @@
 
 from hiertool.runs.folder import Run
 from hiertool.runs.images import Images
-from hiertool.runs.manifest import Branch, Calibration, Manifest, Preprocessing
+from hiertool.runs.manifest import Branch, BranchRecipe, Calibration, Manifest, Preprocessing
 
-__all__ = ["Branch", "Calibration", "Images", "Manifest", "Preprocessing", "Run"]
+__all__ = ["Branch", "BranchRecipe", "Calibration", "Images", "Manifest", "Preprocessing", "Run"]

@@ -32,6 +32,10 @@ def _damaged(file: Path) -> InputError:
     return InputError(f"{file} is damaged. Restore it from a copy of the run.")
 
 
+def is_run(path: PathLike) -> bool:
+    return Path(path, MANIFEST).is_file()
+
+
 def check_free(path: Path) -> None:
     if path.absolute() == Path.cwd():
         raise InputError("A run cannot be the working folder itself. Choose an --out inside it.")
@@ -51,7 +55,7 @@ class Run:
                 raise InputError("Standard input names no run. If it comes from `train`, see that command's message.")
             source = lines[-1]
         path = Path(source)
-        if not (path / MANIFEST).is_file():
+        if not is_run(path):
             raise InputError(f"{path} is not a run folder: it has no {MANIFEST}. Use the folder that `train` printed.")
         try:
             saved = json.loads(files.read_text(path / MANIFEST))
@@ -69,12 +73,12 @@ class Run:
         """Make the folder, with what `fill` puts in it, in one step."""
         check_free(path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        run = cls(path.absolute().parent / f".partial-{uuid.uuid4().hex}", Manifest(id=uuid.uuid4().hex, **fields))
+        run = cls(path.resolve().parent / f".partial-{uuid.uuid4().hex}", Manifest(id=uuid.uuid4().hex, **fields))
         try:
             run.path.mkdir()
             run.update()
             fill(run)
-            run.path.rename(path)
+            run.path.rename(path.resolve())
         finally:
             shutil.rmtree(run.path, ignore_errors=True)
         return cls(path, run.manifest)
@@ -92,6 +96,8 @@ class Run:
         except Timeout:
             raise InputError(f"Another command is training {self.path}. Wait for it, or stop it.") from None
         with held:
+            if Run.open(self.path, finished=False).manifest.finished:
+                raise InputError(f"Another command has just finished {self.path}. It is ready to use.")
             yield
         self.drop_resume_state()
 
@@ -102,6 +108,10 @@ class Run:
     def update(self, **fields: Any) -> None:
         self.manifest = self.manifest.model_copy(update=fields)
         self.save_json(MANIFEST, self.manifest.model_dump(mode="json"), indent=2)
+
+    def finish(self, **fields: Any) -> None:
+        """The cache knows a run by its id, and copies of an unfinished one may end differently: it gets a new id."""
+        self.update(id=uuid.uuid4().hex, finished=True, **fields)
 
     def save_split(self, tree: Tree, images: Images, earlier: "Run | None") -> None:
         files.write(self.path / TREE, to_yaml(tree))

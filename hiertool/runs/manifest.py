@@ -29,11 +29,19 @@ class Calibration(Strict):
         return cls(weights=(0.0,) * (heads - 1) + (1.0,), scales=(1.0,) * heads)
 
 
+class BranchRecipe(Strict):
+    epochs: int
+    batch_size: int
+    lr: float
+    label_smoothing: float
+
+
 class Branch(Strict):
     """A Tree-CNN branch: its classes, as the trunk's leaves, and the last layer that it shares with the trunk."""
 
     classes: tuple[int, ...]
     after: str | None
+    recipe: BranchRecipe | None = None  # a group with no training images has none
 
 
 class Manifest(Strict):

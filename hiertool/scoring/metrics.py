@@ -2,16 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from hiertool.scoring.answers import Paths, answered_levels
+from hiertool.tables import Row
 from hiertool.tree import Tree
 
 DISTANCE_KS = (1, 5, 20)
 CALIBRATION_BINS = 15
-Row = dict[str, Any]
 
 
 def mean(values: np.ndarray) -> float | None:

@@ -1,13 +1,11 @@
 """What is installed: `backbones`, `presets` and `cache`."""
 
 import shutil
-from typing import Any
 
 from hiertool import presets as shipped
 from hiertool.backbones import Request, registry
 from hiertool.errors import InputError, nearest
-
-Row = dict[str, Any]
+from hiertool.tables import Row
 
 
 def backbones() -> list[Row]:

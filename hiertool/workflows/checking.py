@@ -14,6 +14,7 @@ from hiertool.data.listing import Listing, read_listing
 from hiertool.errors import InputError
 from hiertool.files import PathLike
 from hiertool.runs.images import SPLITS, full_paths
+from hiertool.tables import Row
 from hiertool.tree import Tree
 from hiertool.tree.read import TreeSource
 from hiertool.tree.tree import SEPARATOR
@@ -21,7 +22,6 @@ from hiertool.workflows.inputs import tree_and_data
 
 COMPARED_SIDE = 64
 PROBLEMS = ("unreadable", "unknown_labels", "duplicates", "groups_across_splits")
-Row = dict[str, Any]
 
 
 def _content(path: str) -> bytes | str:

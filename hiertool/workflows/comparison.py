@@ -1,6 +1,7 @@
 """`compare`: runs side by side, with those that differ only in their seed taken together."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,11 +12,11 @@ from hiertool.errors import InputError
 from hiertool.files import STDIN, PathLike
 from hiertool.runs import Run
 from hiertool.scoring.intervals import paired_interval
-from hiertool.scoring.metrics import Row, mean
+from hiertool.scoring.metrics import mean
+from hiertool.tables import Row
 from hiertool.tree.labels import match_leaves
 from hiertool.tree.read import TreeSource, read_tree
 from hiertool.workflows.scored import score, select
-from hiertool.workflows.trees import PLOT_SUFFIXES
 
 NOT_THE_RECIPE = {"seed", "trunk", "data", "tree", "devices", "compile", *Hardware.model_fields}
 FIGURES = ("macro_accuracy", "mistake_severity", "hierarchical_f1", "calibration_error")
@@ -48,7 +49,7 @@ def compare(
 ) -> list[Row]:
     """A row for each recipe, with a paired interval against the first. Severity uses `tree`, or the deepest run's."""
     hardware = resolve(Hardware, {"device": device, "precision": precision})
-    plot_path = files.output_path(plot, PLOT_SUFFIXES) if plot else None
+    plot_path = files.plot_path(plot)
     names = [line for run in runs for line in (files.read_text(run).splitlines() if run == STDIN else [run]) if line]
     opened = list({run.manifest.id: run for run in map(Run.open, names)}.values())
     if not opened:
@@ -57,18 +58,21 @@ def compare(
     against = match_leaves(against, read_tree(tree))[0] if tree else against
     selections = [select(run, data, split) for run in opened]
     if any(not np.array_equal(images.fingerprints, selections[0].fingerprints) for images in selections):
-        selections = [
-            images[np.argsort(images.fingerprints)] for images in selections
-        ]  # perhaps only the order differs
+        # Perhaps only the order differs.
+        selections = [images[np.argsort(images.fingerprints)] for images in selections]
     for run, images in zip(opened, selections):
         if not np.array_equal(images.fingerprints, selections[0].fingerprints) or run.tree.n_leaves != against.n_leaves:
             raise InputError(
                 f"{run.path} and {opened[0].path} are scored on different images or classes, so their figures do not "
                 "compare. Train them with the same --data, --split-seed and --limit, or pass new --data."
             )
-    recipe_to_runs: dict[str, list] = {}
+    recipe_to_runs: dict[tuple[str, int], list] = {}
+    repeats: Counter[tuple] = Counter()  # a seed that is run again, on other hardware say, is no new sample
     for run, images in zip(opened, selections):
-        recipe_to_runs.setdefault(_recipe(run), []).append((run, score(run, images, hardware, against).scored))
+        recipe, seeds = _recipe(run), (run.manifest.settings["seed"], run.trunk.manifest.settings["seed"])
+        repeats[recipe, seeds] += 1
+        scored = score(run, images, hardware, against).scored
+        recipe_to_runs.setdefault((recipe, repeats[recipe, seeds]), []).append((run, scored))
 
     rows: list[Row] = []
     first_hits: np.ndarray | None = None

@@ -13,11 +13,11 @@ from hiertool.runs import Run
 from hiertool.scoring import answers
 from hiertool.scoring.answers import Ranking
 from hiertool.scoring.intervals import accuracy_interval, paired_interval
-from hiertool.scoring.metrics import Row, mean
+from hiertool.scoring.metrics import mean
+from hiertool.tables import Row
 from hiertool.tree.labels import match_leaves
 from hiertool.tree.read import TreeSource, read_tree
 from hiertool.workflows.scored import Result, Validation, score, select
-from hiertool.workflows.trees import PLOT_SUFFIXES
 
 Per = Literal["class", "node", "image"]
 
@@ -105,7 +105,7 @@ def evaluate(
     hardware = resolve(Hardware, {"device": device, "precision": precision})
     if plot and not baseline:
         raise InputError("--plot draws the change against a --baseline. For other plots, see `hiertool report`.")
-    plot_path = files.output_path(plot, PLOT_SUFFIXES) if plot else None
+    plot_path = files.plot_path(plot)
     opened, other = Run.open(run), Run.open(baseline) if baseline else None
     against = match_leaves(opened.tree, read_tree(tree))[0] if tree else opened.tree
     if other and match_leaves(other.tree, against)[0].n_leaves != against.n_leaves:

@@ -82,15 +82,3 @@ def labelled_for(run: Run, data: PathLike) -> Inputs:
     """Other data, labelled with the nodes of the tree that a run's network was trained on."""
     listing = read_listing(data, run.trunk.tree)
     return Inputs(listing, run.trunk.tree, listing.nodes(run.trunk.tree))
-
-
-def trunk_images(trunk: Run, data: str | None, limit: int | None) -> Images:
-    """What branches train on: the trunk's split, and any new images in `data` assigned as the trunk's were."""
-    settings = FlatSettings.model_construct(**trunk.manifest.settings | {"limit": None})
-    if data is None:
-        images = saved_images(trunk)
-    else:
-        images = labelled_for(trunk, data).split(settings, trunk)
-        if trunk.manifest.settings["limit"]:
-            images = images[np.isin(images.fingerprints, trunk.images.fingerprints)]
-    return splits.limited(images, limit, settings.split_seed) if limit else images

@@ -9,19 +9,19 @@ import torch
 
 from hiertool.backbones import Request, registry
 from hiertool.config.checked import flag
-from hiertool.config.settings import FlatSettings
+from hiertool.config.settings import FlatSettings, differing
 from hiertool.console import notice
 from hiertool.data import store
 from hiertool.data.decode import survey
+from hiertool.data.store import Decoded
 from hiertool.data.transform import Normalise
 from hiertool.engine import device as devices
 from hiertool.engine.ranks import Ranks
 from hiertool.errors import InputError, some
 from hiertool.methods import recipe
-from hiertool.methods.bcnn import Job, Trainer
 from hiertool.methods.building import carry_over, new_network
-from hiertool.methods.frozen import Decoded
 from hiertool.methods.network import Network
+from hiertool.methods.trainer import Job, Trainer
 from hiertool.runs import Images, Run
 from hiertool.runs.images import full_paths
 from hiertool.tree import Tree
@@ -34,9 +34,9 @@ WHITENING_IMAGES = 2000
 def inherit(settings: FlatSettings, earlier: Run, keys: tuple[str, ...]) -> dict[str, Any]:
     """The settings that a run made from `earlier` cannot choose. Giving another value is an error."""
     fixed = {key: earlier.manifest.settings[key] for key in keys}
-    for key, value in fixed.items():
-        if key in settings.model_fields_set and getattr(settings, key) != value:
-            raise InputError(f"{flag(key)} is set by {earlier.path}, where it is {value}. Drop the option.")
+    for key in differing(settings, fixed):
+        if key in fixed:
+            raise InputError(f"{flag(key)} is set by {earlier.path}, where it is {fixed[key]}. Drop the option.")
     return fixed
 
 
@@ -66,6 +66,10 @@ def _describe(job: Job, images: Images) -> None:
     notice(f"{job.tree.n_leaves:,} classes in levels {' > '.join(job.tree.levels)}; images: {counts}")
     if untrained := sorted(set(job.tree.leaf_to_node.tolist()) - set(job.train.images.nodes.tolist())):
         notice(f"These classes have no training images of their own: {some(map(job.tree.text, untrained))}")
+    if len(job.network.layout) == 1:
+        notice(
+            f"{settings.backbone} cannot be cut into stages: all heads read its output, and its one stage is all of it"
+        )
     notice(f"{settings.backbone} ({start}) at {settings.image_size} px, on {job.device}")
 
 
@@ -114,9 +118,7 @@ class NetworkWork:
 
         images = inputs.split(settings, earlier)
         settings = recipe.choose_training(settings, backbone, network, len(images.part("train")), device)
-        train, watched = (
-            Decoded(*store.load(part, stored, channels)) for part in (images.part("train"), _watched(images))
-        )
+        train, watched = (store.load(part, stored, channels) for part in (images.part("train"), _watched(images)))
         if not len(train.images):
             raise InputError(f"None of the training images in {inputs.listing.source} can be read.")
         readable = np.isin(

@@ -12,7 +12,7 @@ from hiertool.config.settings import Hardware, Precision, resolve
 from hiertool.data.decode import decode
 from hiertool.files import PathLike
 from hiertool.runs import Run
-from hiertool.scoring.metrics import Row
+from hiertool.tables import Row
 from hiertool.workflows.evaluation import image_rows
 from hiertool.workflows.scored import Result, score, select
 

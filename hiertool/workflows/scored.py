@@ -22,7 +22,8 @@ from hiertool.workflows.inputs import labelled_for, saved_images
 
 
 def _from_other_data(run: Run, data: PathLike, split: str) -> Images:
-    images, own = labelled_for(run, data).images(), run.usage
+    inputs = labelled_for(run, data)
+    images, own = inputs.images(), run.usage
 
     def among(*splits: str) -> np.ndarray:
         return np.isin(images.fingerprints, own.of(*splits))
@@ -30,10 +31,13 @@ def _from_other_data(run: Run, data: PathLike, split: str) -> Images:
     given = images.splits == split
     if split != "test":
         return images[given if given.any() else among(split)]
-    used = among("train", "val") & ~among("test")
+    used = among("train", "val")
+    if len(groups := np.array(inputs.listing.groups)):
+        used |= np.isin(groups, groups[used]) & (groups != "") & ~given
+    used &= ~among("test")
     chosen = given if given.any() else np.ones(len(images), bool)
     if (chosen & used).any():
-        notice(f"Leaving out {(chosen & used).sum():,} images that the run was trained or validated on")
+        notice(f"Leaving out {(chosen & used).sum():,} images that the run trained or validated on, or on their group")
     return images[chosen & ~used]
 
 
@@ -78,9 +82,9 @@ def score(
     run: Run, images: Images, hardware: Hardware, tree: Tree, rank: Ranking = "probability", labels: Tree | None = None
 ) -> Result:
     """Score against `tree`. `labels` is the tree that the images are labelled in, if not the run's trunk's."""
+    from hiertool.data.store import Decoded
     from hiertool.engine.device import choose
     from hiertool.methods.classifier import predictions
-    from hiertool.methods.frozen import Decoded
 
     labels, columns = labels or run.trunk.tree, leaf_order(run, tree)
     device = choose(hardware)

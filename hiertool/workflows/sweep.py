@@ -15,15 +15,15 @@ from hiertool.console import is_first_process, notice
 from hiertool.errors import InputError
 from hiertool.files import PathLike
 from hiertool.runs import Run
+from hiertool.runs.folder import is_run
+from hiertool.tables import Row
 from hiertool.tree import learn
 from hiertool.tree.write import to_yaml
-from hiertool.workflows.inputs import trunk_images
 from hiertool.workflows.launch import launch, must_launch
-from hiertool.workflows.trees import PLOT_SUFFIXES, open_trunk, trunk_similarity
+from hiertool.workflows.trunks import open_trunk, trunk_images, trunk_similarity
 
 DEFAULT_COUNT, MAX_COUNT = 20, 1000
 ACCURACIES = ("val_accuracy", "test_accuracy", "trunk_test_accuracy", "paper_test_accuracy", "control_test_accuracy")
-Row = dict[str, Any]
 
 
 def parse_thresholds(text: str) -> list[float]:
@@ -45,31 +45,31 @@ def _add_accuracies(
 ) -> None:
     from hiertool.engine import device as devices
     from hiertool.engine.ranks import Ranks
-    from hiertool.methods.treecnn import Nursery
+    from hiertool.methods.treecnn import BranchTrainer
     from hiertool.workflows.treecnn_run import for_branches
 
     device, everything = devices.choose(settings), tuple(range(trunk.tree.n_leaves))
-    nursery = Nursery(
+    trainer = BranchTrainer(
         trunk, trunk_images(trunk, settings.data, settings.limit), similarity, for_branches(settings), device
     )
     groups = [everything, *(group for groups in partitions for group in groups)]
-    grown = nursery.grow(groups, ["val", "test"], Ranks.join(device))
+    tried = trainer.train_all(groups, ["val", "test"], Ranks.join(device))
 
-    def accuracy(split: str, specialists: list[Any], gain: str = "gain") -> float | None:
-        if split not in nursery.parts or not (labelled := int((nursery.truth(split) >= 0).sum())):
+    def accuracy(split: str, branches: list[Any], gain: str = "gain") -> float | None:
+        if split not in trainer.parts or not (labelled := int((trainer.truth(split) >= 0).sum())):
             return None
-        right = int((nursery.trunk_best[split] == nursery.truth(split)).sum())
-        return (right + sum(getattr(one.routed[split], gain) for one in specialists)) / labelled
+        right = int((trainer.trunk_best[split] == trainer.truth(split)).sum())
+        return (right + sum(getattr(one.routed[split], gain) for one in branches)) / labelled
 
     for row, partition in zip(rows, partitions):
-        every = [grown[group] for group in partition if len(group) > 1]
+        every = [tried[group] for group in partition if len(group) > 1]
         kept = [one for one in every if one.is_no_worse]
         values = (
             accuracy("val", kept),
             accuracy("test", kept),
             accuracy("test", []),
             accuracy("test", every, "paper_gain"),
-            accuracy("test", [grown[everything]]),
+            accuracy("test", [tried[everything]]),
         )
         row.update(zip(ACCURACIES, values), branches=len(kept))
     if rows[0]["val_accuracy"] is not None:  # of equals, the one with the smallest groups, which is the cheapest
@@ -92,8 +92,8 @@ def sweep_threshold(
     settings = resolve(BranchSettings, options, config)
     if not settings.trunk:
         raise InputError("Pass --trunk RUN: a finished flat or B-CNN run.")
-    plots = [files.output_path(plot, PLOT_SUFFIXES)] if plot else []
-    if out and (Path(out).is_file() or Path(out, "run.json").exists()):
+    plots = [path] if (path := files.plot_path(plot)) else []
+    if out and (Path(out).is_file() or is_run(out)):
         raise InputError(f"--out {out} is a file or a run. Name a folder for the sweep.")
     trunk = open_trunk(settings.trunk)
     dendrogram = learn.Dendrogram(trunk_similarity(trunk, settings.similarity), settings.linkage)

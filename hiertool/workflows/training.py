@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hiertool.config.checked import as_flags, flag, validate
-from hiertool.config.settings import FILE_KEYS, BcnnSettings, FlatSettings, Hardware, TreeCnnSettings, resolve
+from hiertool.config.settings import BcnnSettings, FlatSettings, Hardware, TreeCnnSettings, differing, resolve
 from hiertool.console import is_first_process, notice
 from hiertool.errors import InputError
 from hiertool.files import STDIN, PathLike
@@ -35,16 +35,14 @@ def _new_folder(method: str) -> Path:
 def _resumed_settings(run: Run, method: str, given: FlatSettings) -> FlatSettings:
     if run.manifest.method != method:
         raise InputError(f"{run.path} is a {run.manifest.method} run. Resume it with `train {run.manifest.method}`.")
-    saved, changes = run.manifest.settings, given.model_dump(mode="json", include=given.model_fields_set)
-    for key, value in changes.items():
-        is_path = key in FILE_KEYS and isinstance(value, str) and saved.get(key)
-        same = Path(value).resolve() == Path(saved[key]).resolve() if is_path else value == saved.get(key)
-        if not same and key not in MAY_CHANGE_ON_RESUME:
+    saved = run.manifest.settings
+    for key in differing(given, saved):
+        if key not in MAY_CHANGE_ON_RESUME:
             raise InputError(
                 f"{flag(key)} differs from that of {run.path}, and --resume goes on with the same settings. "
                 "Drop it, or start a new run from this one with --from-run."
             )
-    changes = {"data": None} | {key: value for key, value in changes.items() if key in MAY_CHANGE_ON_RESUME}
+    changes = {"data": None} | given.model_dump(mode="json", include=given.model_fields_set & MAY_CHANGE_ON_RESUME)
     return validate(type(given), saved | changes, str(run.path))
 
 

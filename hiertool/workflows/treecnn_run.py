@@ -10,19 +10,20 @@ from hiertool import files
 from hiertool.backbones import stages
 from hiertool.config.settings import BranchSettings, FlatSettings, TreeCnnSettings
 from hiertool.console import notice
+from hiertool.data import named
 from hiertool.engine import device as devices
 from hiertool.engine.ranks import Ranks
 from hiertool.errors import InputError
 from hiertool.methods.building import saved_network
-from hiertool.methods.treecnn import Nursery, Specialist
+from hiertool.methods.treecnn import BranchTrainer, TrainedBranch
 from hiertool.runs import Branch, Run
 from hiertool.runs.folder import TREE, TRUNK, VALIDATION, WEIGHTS
 from hiertool.tree import Tree, learn
 from hiertool.tree.labels import match_leaves, translate
 from hiertool.tree.write import to_yaml
-from hiertool.workflows.inputs import saved_images, trunk_images
+from hiertool.workflows.inputs import saved_images
 from hiertool.workflows.network_run import NetworkWork, inherit
-from hiertool.workflows.trees import open_trunk, trunk_similarity
+from hiertool.workflows.trunks import open_trunk, trunk_images, trunk_similarity
 
 GROUPS_PER_CLASS = 0.6  # with no tree and no --threshold
 TRUNK_ONLY = tuple(key for key in FlatSettings.model_fields if key not in (*BranchSettings.model_fields, "tree"))
@@ -66,8 +67,8 @@ class TreeCnnWork:
             tree, layout = tree and trunk.job.tree, trunk.job.network.layout
         if settings.branch:
             stages.find(layout, settings.branch)
-        if settings.data and Path(settings.data).exists():
-            settings = settings.model_copy(update={"data": str(Path(settings.data).resolve())})
+        if settings.data:
+            settings = settings.model_copy(update={"data": named.absolute(settings.data)})
         return cls(settings, tree, trunk)
 
     @classmethod
@@ -129,30 +130,35 @@ class TreeCnnWork:
             images, branching = trunk_images(trunk, settings.data, settings.limit), for_branches(settings)
         else:
             images, branching = saved_images(trunk, data=settings.data), settings
-        nursery = Nursery(trunk, images, similarity, branching, devices.choose(settings))
-        specialists = list(nursery.grow(groups, ["val"], ranks).values())
-        kept = [one for one in specialists if settings.keep_all_branches or one.is_no_worse]
-        notice(f"Groups: {len(groups)}. Branches kept: {len(kept)} of {len(specialists)}")
-        weights = ranks.share_out(nursery.final_weights, kept)
-        ranks.first(lambda: _finish(run, tree, nursery, kept, weights))
+        trainer = BranchTrainer(trunk, images, similarity, branching, devices.choose(settings))
+        branches = list(trainer.train_all(groups, ["val"], ranks).values())
+        kept = [one for one in branches if settings.keep_all_branches or one.is_no_worse]
+        notice(f"Groups: {len(groups)}. Branches kept: {len(kept)} of {len(branches)}")
+        weights = ranks.share_out(trainer.final_weights, kept)
+        ranks.first(lambda: _finish(run, tree, trainer, kept, weights))
 
 
 def _finish(
-    run: Run, tree: Tree, nursery: Nursery, kept: list[Specialist], weights: list[dict[str, np.ndarray]]
+    run: Run, tree: Tree, trainer: BranchTrainer, kept: list[TrainedBranch], weights: list[dict[str, np.ndarray]]
 ) -> None:
-    trunk, layout = run.trunk, nursery.network.layout
+    trunk, layout = run.trunk, trainer.network.layout
     validation = {}
-    if "val" in nursery.parts:
-        probabilities = np.array(nursery.trunk_probabilities["val"])
+    if "val" in trainer.parts:
+        probabilities = np.array(trainer.trunk_probabilities["val"])
         for one in kept:
             probabilities[np.ix_(one.routed["val"].rows, np.array(one.group))] = one.routed["val"].shares
         class_to_leaf = match_leaves(trunk.tree, tree)[1]
-        nodes = translate(nursery.parts["val"].images.nodes, trunk.tree, tree, class_to_leaf)
+        nodes = translate(trainer.parts["val"].images.nodes, trunk.tree, tree, class_to_leaf)
         validation = {"nodes": nodes, "probabilities": probabilities[:, class_to_leaf.argsort()]}
-    run.save_split(tree, nursery.images, trunk)  # labelled, like the trunk's own, with the nodes of the trunk's tree
+    run.save_split(tree, trainer.images, trunk)  # labelled, like the trunk's own, with the nodes of the trunk's tree
     run.save_arrays(VALIDATION, validation)
     run.save_arrays(
         WEIGHTS, {f"branch{n}.{name}": array for n, own in enumerate(weights) for name, array in own.items()}
     )
-    branches = [Branch(classes=one.group, after=layout[one.start - 1].name if one.start else None) for one in kept]
-    run.update(branches=branches, finished=True)
+    branches = [
+        Branch(
+            classes=one.group, after=layout[one.start - 1].name if one.start else None, recipe=trainer.recipe(one.group)
+        )
+        for one in kept
+    ]
+    run.finish(branches=branches)

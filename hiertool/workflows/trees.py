@@ -2,43 +2,26 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hiertool import files
 from hiertool.config.settings import BranchSettings, Linkage, SimilarityKind, resolve
 from hiertool.console import notice
+from hiertool.data import named
 from hiertool.errors import InputError
 from hiertool.files import PathLike
+from hiertool.runs.folder import TREE, is_run
 from hiertool.tree import Tree, learn
 from hiertool.tree.read import TreeFile, TreeSource, read_tree, read_tree_file
 from hiertool.tree.write import to_dict, to_yaml
-
-if TYPE_CHECKING:
-    from hiertool.runs import Run
-
-PLOT_SUFFIXES = (".png", ".svg", ".pdf")
-
-
-def open_trunk(source: PathLike) -> "Run":
-    from hiertool.runs import Run
-
-    run = Run.open(source)
-    if run.manifest.method == "treecnn":
-        raise InputError(f"{run.path} is a Tree-CNN, and a trunk is a flat or B-CNN run. Use {run.trunk.path}.")
-    return run
-
-
-def trunk_similarity(trunk: "Run", kind: str) -> np.ndarray:
-    from hiertool.runs.folder import CLASS_MEANS
-
-    return learn.ClassMeans(**trunk.arrays(CLASS_MEANS)).similarity(kind)
 
 
 def _learned(
     settings: BranchSettings, thresholds: Sequence[float], counts: Sequence[int], plot: Path | None
 ) -> TreeFile:
+    from hiertool.workflows.trunks import open_trunk, trunk_similarity
+
     if not thresholds and not counts:
         raise InputError("--trunk needs --threshold T or --groups N. `sweep-threshold --groups-only` shows the range.")
     trunk = open_trunk(str(settings.trunk))
@@ -71,20 +54,19 @@ def tree_build(
     if (from_ is None) == (trunk is None):
         raise InputError("Pass either --from FILE or --trunk RUN.")
     target = files.output_path(out) if out else None
-    if target and target.name == "tree.yaml" and target.with_name("run.json").exists():
+    if target and target.name == TREE and is_run(target.parent):
         raise InputError(f"{target} is the tree that its run was trained with. Choose another name.")
     thresholds, counts = (np.ravel([] if cuts is None else cuts).tolist() for cuts in (threshold, groups))
     if from_ is None:
         settings = resolve(BranchSettings, {"trunk": trunk, "similarity": similarity, "linkage": linkage})
-        found = _learned(settings, thresholds, counts, files.output_path(plot, PLOT_SUFFIXES) if plot else None)
+        found = _learned(settings, thresholds, counts, files.plot_path(plot))
     elif thresholds or counts or plot or similarity or linkage:
         raise InputError("--threshold, --groups, --similarity, --linkage and --plot go with --trunk, not with --from.")
     elif target and target.resolve() == Path(from_).resolve():
         raise InputError(f"-o would overwrite {from_}, the file being read. Choose another name.")
     else:
         found = read_tree_file(from_, [r.strip() for r in ranks.split(",")] if isinstance(ranks, str) else ranks or ())
-    if found.data and Path(found.data).exists():
-        found = TreeFile(found.tree, str(Path(found.data).resolve()))
+    found = TreeFile(found.tree, found.data and named.absolute(found.data))
     if target:
         files.write(target, to_yaml(found.tree, found.data))
     return found
@@ -97,6 +79,6 @@ def tree_show(tree: TreeSource) -> dict[str, list]:
 
 def shown_tree(source: TreeSource) -> Tree:
     """A tree from anywhere that --tree takes one, or a run's."""
-    if not isinstance(source, Tree | TreeFile) and Path(source, "run.json").is_file():
-        source = Path(source, "tree.yaml")
+    if not isinstance(source, Tree | TreeFile) and is_run(source):
+        source = Path(source, TREE)
     return read_tree(source)

@@ -12,16 +12,18 @@ from hiertool.backbones import Backbone, stages
 from hiertool.config.schedule import Schedule
 from hiertool.config.settings import ALL_STAGES
 from hiertool.console import notice, progress
+from hiertool.data.store import Decoded
 from hiertool.data.transform import NOISE, Augment, Normalise
 from hiertool.engine import inference
-from hiertool.engine.device import Device, compile_module
+from hiertool.engine.device import Device
 from hiertool.engine.feed import Feed
 from hiertool.engine.fit import Plan, Record, best_epoch, fit, one_cycle, steps_per_epoch
+from hiertool.engine.kernels import compile_module
 from hiertool.engine.ranks import Ranks
 from hiertool.engine.step import Optimiser
 from hiertool.methods import recipe
 from hiertool.methods.building import head_levels
-from hiertool.methods.frozen import Decoded, features
+from hiertool.methods.frozen import features
 from hiertool.methods.loss import Task
 from hiertool.methods.network import Network, saved_weights
 from hiertool.runs import Calibration, Preprocessing, Run
@@ -156,7 +158,7 @@ class Trainer:
         run.save_arrays(VALIDATION, validation)
         run.save_arrays(CLASS_MEANS, asdict(self._class_means()))
         run.save_json(METRICS, history, indent=1)
-        run.update(calibration=fitted, best_epoch=best_epoch(history), finished=True)
+        run.finish(calibration=fitted, best_epoch=best_epoch(history))
 
     def train(self, run: Run) -> None:
         job, settings = self.job, self.job.settings

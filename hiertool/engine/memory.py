@@ -1,0 +1,33 @@
+"""Keeping memory between steps, and running out of it."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from hiertool.errors import HiertoolError
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the kernel, and every step then pays to fault its pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**30)
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    return any(sign in str(error) for sign in ("out of memory", "can't allocate memory"))
+
+
+@contextmanager
+def memory_advice(flags: str) -> Iterator[None]:
+    """Turn running out of memory into a message that names what to change."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise HiertoolError(f"The device ran out of memory. Lower {flags}.") from None
