@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import MARKUP, read_json
+from helpers import MARKUP, QUICK, read_json
 from PIL import Image
 
 import hiertool
@@ -32,6 +32,18 @@ def test_predict_and_eval_agree_image_by_image(run):
     assert [" > ".join(row["answer"]) or "unknown" for row in rows] == [row["answer"] for row in scored]
     assert [row["probabilities"][-1] for row in rows] == pytest.approx([row["probability"] for row in scored], abs=1e-5)
     assert all(row["probabilities"] == sorted(row["probabilities"], reverse=True) for row in rows)
+
+
+@pytest.mark.parametrize("flip", [True, False])
+def test_a_small_image_and_its_mirror_image_get_one_answer_if_training_flipped(flip, home):
+    run = hiertool.train_bcnn(tree=home / "tree.yaml", flip=flip, precision="fp32", **QUICK | {"epochs": 1})
+    model, image = hiertool.load(run, precision="fp32"), np.array(Image.open(held_out(run)[0]))
+    image[:, :3] = 0
+    for options in ({}, {"level": "tone", "early_exit": True}):
+        left, right = (row["probabilities"] for row in model.predict([image, image[:, ::-1]], **options))
+        assert (left == pytest.approx(right, abs=1e-5)) == flip
+    saved = Run.open(run).arrays("validation.safetensors")["probabilities"].max(1)
+    assert [row["probabilities"][-1] for row in model.predict(held_out(run, "val"))] == pytest.approx(saved, abs=1e-4)
 
 
 def test_backing_off_reaches_the_target_on_validation(run):

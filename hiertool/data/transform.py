@@ -14,6 +14,15 @@ SMALLEST_CROP = 0.45  # share of the area
 CUTOUT = 0.25  # share of the side
 
 
+def with_mirror_images(pixels: Tensor) -> Tensor:
+    return torch.cat([pixels, pixels.flip(2)])
+
+
+def mirror_mean(outputs: Tensor) -> Tensor:
+    """One row for each image, from the outputs for `with_mirror_images`."""
+    return outputs.unflatten(0, (2, -1)).mean(0)
+
+
 class Normalise(nn.Module):
     """uint8 (batch, side, side, channels) to normalised float (batch, channels, size, size), channels last."""
 

@@ -1,6 +1,6 @@
 """A finished run of any method as one module, from pixels to a calibrated distribution over the leaves."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -9,13 +9,14 @@ from hiertool import cache
 from hiertool.backbones import stages
 from hiertool.console import progress
 from hiertool.data.store import Decoded
+from hiertool.data.transform import mirror_mean, with_mirror_images
 from hiertool.engine import inference
 from hiertool.engine.device import Device
 from hiertool.engine.feed import Feed
 from hiertool.methods.branches import FastBranch, new_branch
 from hiertool.methods.building import head_levels, saved_network
 from hiertool.methods.frozen import Extractor
-from hiertool.methods.network import Network, load_weights
+from hiertool.methods.network import Network, Output, load_weights
 from hiertool.runs import Calibration, Run
 from hiertool.runs.folder import WEIGHTS
 from hiertool.tree.labels import match_leaves
@@ -31,6 +32,24 @@ def _saved_branches(run: Run, trunk: Network, device: Device) -> Iterator[FastBr
         yield FastBranch(branch, saved.classes, run.manifest.preprocessing, device)
 
 
+class _Heads(nn.Module):
+    """From pixels to some heads' logits, and to the `extra` outputs of the stages."""
+
+    def __init__(self, run: Run, network: Network, levels: Sequence[int], extra: list[Output], device: Device) -> None:
+        super().__init__()
+        wanted = [*(network.head_inputs[level] for level in levels), *extra]
+        self.extractor = Extractor(network.layout, wanted, run.manifest.preprocessing, device)
+        self.heads = nn.ModuleList(network.head(level) for level in levels).to(device.where)
+        self.mirror = run.manifest.preprocessing.mirror
+
+    def forward(self, pixels: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        features = self.extractor(with_mirror_images(pixels) if self.mirror else pixels)
+        logits, extra = [head(x.float()) for head, x in zip(self.heads, features)], features[len(self.heads) :]
+        if self.mirror:
+            return list(map(mirror_mean, logits)), [x[: pixels.shape[0]] for x in extra]
+        return logits, extra
+
+
 class Classifier(nn.Module):
     """Gives the probabilities, then each head's best column."""
 
@@ -44,9 +63,7 @@ class Classifier(nn.Module):
         network = saved_network(trunk)
         self.weights = (trunk.manifest.calibration or Calibration.none(len(network.taps))).weights
         self.branches = nn.ModuleList(branches := list(_saved_branches(run, network, device)))
-        wanted = [*network.head_inputs, *(branch.input for branch in branches)]
-        self.extractor = Extractor(network.layout, wanted, run.manifest.preprocessing, device)
-        self.heads = network.heads
+        self.heads = _Heads(run, network, range(len(network.taps)), [branch.input for branch in branches], device)
         leaf_to_branch = torch.full((trunk.tree.n_leaves,), -1)
         for number, saved in enumerate(run.manifest.branches):
             leaf_to_branch[list(saved.classes)] = number
@@ -70,12 +87,11 @@ class Classifier(nn.Module):
         return probabilities
 
     def forward(self, pixels: Tensor, every_branch: bool = False) -> tuple[Tensor, Tensor]:
-        features = self.extractor(pixels)
-        logits = [head(x.float()) for head, x in zip(self.heads, features)]
+        logits, features = self.heads(pixels)
         scores = [weight * head[:, columns] for weight, head, columns in zip(self.weights, logits, self.columns)]
         probabilities = sum(scores[:-1], scores[-1]).softmax(1)
         if self.branches:
-            probabilities = self._routed(probabilities, features[len(logits) :], every_branch)
+            probabilities = self._routed(probabilities, features, every_branch)
         return probabilities[:, self.order], torch.stack([head.argmax(1) for head in logits], 1)
 
 
@@ -96,13 +112,12 @@ class EarlyExit(nn.Module):
 
     def __init__(self, run: Run, level: int, device: Device) -> None:
         super().__init__()
-        network = saved_network(run)
-        self.extractor = Extractor(network.layout, [network.head_inputs[level]], run.manifest.preprocessing, device)
-        self.head = network.head(level).to(device.where)
+        self.head = _Heads(run, saved_network(run), [level], [], device)
         self.scale = (run.manifest.calibration or Calibration.none(run.tree.depth)).scales[level]
 
     def forward(self, pixels: Tensor) -> tuple[Tensor]:
-        return ((self.head(self.extractor(pixels)[0].float()) * self.scale).softmax(1),)
+        (logits,), _ = self.head(pixels)
+        return ((logits * self.scale).softmax(1),)
 
 
 def predictions(run: Run, decoded: Decoded, device: Device) -> cache.Arrays:

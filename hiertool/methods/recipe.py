@@ -23,7 +23,7 @@ PRETRAINED_BACKBONE = "vit-small"
 LABEL_SMOOTHING = 0.1
 FRESH_RATE = 2e-3  # AdamW's, for weights that start untrained
 RELATIVE_RATE = 0.01
-MUON_REACH = 6.0
+MUON_REACH = 8.0
 LAST_STAGE_UP_TO = 10_000  # images; on a CPU, training it on more takes too long, and its cached input too much disk
 MIN_STEPS = 300  # a small set gets more epochs, up to three times the usual
 
@@ -61,6 +61,12 @@ def preprocessing(backbone: Backbone, size: int, pixels: np.ndarray) -> Preproce
         sample = pixels[:: max(1, pixels.size // 20_000_000)].astype(np.float32) / 255
         mean, std = (round(float(sample.mean()), 5),), (max(round(float(sample.std()), 5), 1e-3),)
     return Preprocessing(decode_size=pixels.shape[1], size=size, channels=pixels.shape[3], mean=mean, std=std)
+
+
+def mirrors(settings: FlatSettings) -> bool:
+    """Whether predictions also look at the mirror image: where training has, and a second pass is cheap."""
+    trained_so = settings.flip and settings.augment and settings.train_stages == ALL_STAGES
+    return bool(trained_so) and (settings.image_size or 0) <= 2 * SMALL_SIDE
 
 
 def fine_tuning_rate(network: Network) -> float:

@@ -13,7 +13,7 @@ from hiertool.config.schedule import Schedule
 from hiertool.config.settings import ALL_STAGES
 from hiertool.console import notice, progress
 from hiertool.data.store import Decoded
-from hiertool.data.transform import NOISE, Augment, Normalise
+from hiertool.data.transform import NOISE, Augment, Normalise, mirror_mean, with_mirror_images
 from hiertool.engine import inference
 from hiertool.engine.device import Device
 from hiertool.engine.feed import Feed
@@ -109,6 +109,12 @@ class Trainer:
         with self.job.device.autocast():
             return [logits.float() for logits in self.task.eval().logits(batch[: self.inputs])]
 
+    def _final_logits(self, *batch: torch.Tensor) -> list[torch.Tensor]:
+        """As the finished run gives them."""
+        if self.job.preprocessing.mirror:
+            return [mirror_mean(logits) for logits in self._logits(with_mirror_images(batch[0]))]
+        return self._logits(*batch)
+
     def _validate(self) -> Record:
         job = self.job
         if not len(self.watched_feed):
@@ -188,7 +194,7 @@ class Trainer:
                 advance=advance,
                 report=report,
             )
-        logits = (
-            inference.collect(self._logits, self.watched_feed, self.batch_size, self.ranks) if job.validates else []
-        )
+        logits = []
+        if job.validates:
+            logits = inference.collect(self._final_logits, self.watched_feed, self.batch_size, self.ranks)
         self.ranks.first(lambda: self._finish(run, history, logits))

@@ -16,6 +16,7 @@ class Preprocessing(Strict):
     channels: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    mirror: bool = False  # whether each head's logits are averaged over the image and its mirror image
 
 
 class Calibration(Strict):

@@ -125,6 +125,7 @@ class NetworkWork:
             images.fingerprints, np.concatenate([train.images.fingerprints, watched.images.fingerprints])
         )
         preprocessing = inherited or recipe.preprocessing(backbone, size, train.pixels)
+        preprocessing = preprocessing.model_copy(update={"mirror": recipe.mirrors(settings)})
         job = Job(method, settings, inputs.tree, preprocessing, backbone, network, train, watched, device)
         work = cls(job, images[readable | (images.splits == "test")])
         _describe(job, work.images)
