@@ -14,7 +14,7 @@ from hiertool.config.settings import BranchSettings, Hardware
 from hiertool.data.store import Decoded
 from hiertool.engine.device import choose
 from hiertool.methods import treecnn as branching
-from hiertool.methods.branches import share_out
+from hiertool.methods.branches import FastBranch, share_out
 from hiertool.methods.classifier import Classifier
 from hiertool.methods.network import saved_weights
 from hiertool.runs import Run
@@ -127,8 +127,9 @@ def test_a_sweep_trains_each_group_once_and_equals_train_treecnn(flat, monkeypat
         assert number != 2 or same_weights(run, reused)
 
 
-def test_a_branch_that_validation_shows_worse_is_dropped(flat, capsys):
-    (row,) = hiertool.sweep_threshold(trunk=flat, thresholds=[0], epochs=1, lr=3.0)
+def test_a_branch_that_validation_shows_worse_is_dropped(flat, capsys, monkeypatch):
+    monkeypatch.setattr(FastBranch, "logits", lambda self, x, logits=FastBranch.logits: -1e4 * logits(self, x))
+    (row,) = hiertool.sweep_threshold(trunk=flat, thresholds=[0], epochs=1)
     assert row["branches"] == 0 and row["paper_test_accuracy"] < row["test_accuracy"] == row["trunk_test_accuracy"]
     assert "one group" in capsys.readouterr().err
 

@@ -62,7 +62,7 @@ COMPACT = Backbone(
     std=None,
     takes_grey=True,
     taps=("block1", "block2"),
-    recipe={"optimizer": "muon", "epochs": 12},
+    recipe={"epochs": 12},
     rate_scales={"norm.bias": 16.0},
     initialise=_later("compact", "whiten"),
 )
@@ -86,6 +86,7 @@ VIT_SMALL = Backbone(
     stem_stride=16,
     mean=HALF,
     std=HALF,
+    taps=("blocks.8", "blocks.10"),
 )
 GOOGLENET = Backbone(
     "GoogLeNet from torchvision",

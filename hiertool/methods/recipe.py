@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from hiertool.backbones import Backbone, registry
 from hiertool.config.schedule import Schedule
@@ -69,16 +69,24 @@ def mirrors(settings: FlatSettings) -> bool:
     return bool(trained_so) and (settings.image_size or 0) <= 2 * SMALL_SIDE
 
 
-def fine_tuning_rate(network: Network) -> float:
-    """AdamW's rate for stages that are already trained.
-
-    Under BatchNorm only a weight's relative change counts, and published weights differ tenfold in size.
-    """
+def _normalised_filters(network: Network) -> list[Tensor]:
+    """The convolutions' weights, if the stages use BatchNorm. Only a weight's relative change then counts."""
     modules = [module for stage in network.layout for module in stage.module.modules()]
-    filters = [module.weight.detach() for module in modules if isinstance(module, nn.Conv2d)]
-    if not filters or not any(isinstance(module, nn.BatchNorm2d) for module in modules):
+    has_norms = any(isinstance(module, nn.BatchNorm2d) for module in modules)
+    return [module.weight.detach() for module in modules if has_norms and isinstance(module, nn.Conv2d)]
+
+
+def fine_tuning_rate(network: Network) -> float:
+    """AdamW's rate for stages that are already trained. Published filters differ tenfold in size."""
+    if not (filters := _normalised_filters(network)):
         return 1e-4
     return float(f"{RELATIVE_RATE * np.median([weight.square().mean().sqrt().item() for weight in filters]):.1g}")
+
+
+def usual_optimiser(settings: FlatSettings, backbone: Backbone, network: Network) -> str:
+    """The one that the backbone's own recipe and rates are meant for."""
+    suits_muon = not settings.pretrained and "lr" not in backbone.recipe and _normalised_filters(network)
+    return backbone.recipe.get("optimizer", "muon" if suits_muon else "adamw")
 
 
 def _choose_stages(settings: Settings, images: int, device: Device) -> Settings:
@@ -101,8 +109,9 @@ def choose_training(settings: Settings, backbone: Backbone, network: Network, im
     """Fill in what trains, and how: first from the schedule, then from the backbone's recipe, then by these rules."""
     schedule = settings.schedule or Schedule()
     settings = _filled(settings, {"epochs": schedule.epochs, "lr": schedule.lr.get(1)})
-    settings = _filled(settings, {"optimizer": "sgd" if schedule.lr else backbone.recipe.get("optimizer", "adamw")})
-    if settings.optimizer == backbone.recipe.get("optimizer", "adamw"):  # its rates are for its own optimiser
+    optimiser = usual_optimiser(settings, backbone, network)
+    settings = _filled(settings, {"optimizer": "sgd" if schedule.lr else optimiser})
+    if settings.optimizer == optimiser:
         settings = _filled(settings, dict(backbone.recipe))
     settings = _choose_stages(settings, images, device)
 

@@ -70,7 +70,7 @@ def _plan(job: Job, task: Task) -> Plan:
         return [settings.lr * share, *schedule.weights_at(len(task.sizes), step, per_epoch, settings.epochs)]
 
     fine_tunes = settings.pretrained and settings.optimizer == "adamw" and settings.train_stages != 0
-    own_recipe = settings.optimizer == job.backbone.recipe.get("optimizer", "adamw")
+    own_recipe = settings.optimizer == recipe.usual_optimiser(settings, job.backbone, job.network)
     stage_rate = recipe.fine_tuning_rate(job.network) if fine_tunes else None
     scales = recipe.rate_scales(task, job.backbone.rate_scales if own_recipe else {}, stage_rate)
     if settings.optimizer == "muon":
