@@ -1,23 +1,25 @@
-"""Classify images with a model from `hiertool export`, using only onnxruntime, NumPy and Pillow.
+"""Classify images with a model from `hiertool export`, using only onnxruntime, NumPy and Pillow."""
 
-Usage: python onnx_predict.py model.onnx IMAGE...
-"""
-
+import argparse
 import json
-import sys
 
 import numpy as np
 import onnxruntime
 from PIL import Image, ImageOps
 
-TARGET_ACCURACY = "0.95"
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("model")
+parser.add_argument("files", nargs="+")
+parser.add_argument("--target-accuracy", help="back off up the tree: 0.8, 0.9, 0.95 or 0.99")
+options = parser.parse_args()
 
-session = onnxruntime.InferenceSession(sys.argv[1])
+session = onnxruntime.InferenceSession(options.model)
 meta = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items() if "." not in key}
 size, leaves = meta["resize"]["size"], meta["tree"]["leaves"]
-threshold = meta["thresholds"].get(TARGET_ACCURACY, 0)  # absent if the run had too few validation images
+if (threshold := ({None: -1} | meta["thresholds"]).get(options.target_accuracy)) is None:
+    parser.error(f"this model's validation images support the targets {list(meta['thresholds'])}")
 
-for file in sys.argv[2:]:
+for file in options.files:
     with Image.open(file) as image:
         image.draft(None, (size, size))
         image = ImageOps.exif_transpose(image).convert(meta["resize"]["mode"]).resize((size, size), Image.BICUBIC)

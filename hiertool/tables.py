@@ -13,7 +13,7 @@ from hiertool.errors import InputError, nearest
 
 DELIMITERS = ",;\t|"
 NOT_A_RANK = re.compile(
-    r"|#|no\.?|index|unnamed: \d+|(.*[ _])?id|notes?|comments?|remarks?|description|count|url|date|time|"
+    r"|#|no\.?|index|unnamed: \d+|(.*[ _])?id|notes?|comments?|remarks?|description|count|url|date|time|price|"
     r"(common|vernacular)[ _]?name|author(ity|ship)?|photographer|licen[cs]e|lat(itude)?|lon(gitude)?|width|height"
 )
 LINNAEAN = (
@@ -23,6 +23,7 @@ LINNAEAN = (
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 MANIFEST_COLUMNS = ("path", "split")
 PLACEHOLDERS = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "-", "?"}
+NAME_THE_RANKS = "name the ranks with `tree build --ranks` and pass the result as --tree"
 Row = dict[str, Any]
 Line = tuple[int, list[str]]
 
@@ -67,9 +68,11 @@ class Table:
                 names.pop()
             if not names or "" in names:
                 rank = self.header[columns[names.index("") if names else 0]]
+                titles = ", ".join(self.header[column] for column in columns)
                 raise InputError(
-                    f"{self.origin}, line {line}: '{rank}' is empty. Ranks go coarse to fine, and only a row's last "
-                    "may be empty: reorder the columns, fill merged cells down, or write a name such as 'unplaced'."
+                    f"{self.origin}, line {line}: '{rank}' is empty, but only a row's last ranks may be. Fill merged "
+                    f"cells down, or write a name such as 'unplaced'. If the ranks, coarse to fine, are not {titles}, "
+                    f"{NAME_THE_RANKS}."
                 )
             paths.append(tuple(names))
         parents = Counter(path[-1] for path in set(paths) if path[-1] in PLACEHOLDERS)
@@ -83,10 +86,12 @@ def check_coarse_to_fine(paths: Sequence[tuple[str, ...]], titles: Sequence[str]
     for rank in range(1, len(titles)):
         pairs = {path[rank - 1 : rank + 1] for path in paths if len(path) > rank}
         coarse, fine = {pair[0] for pair in pairs}, {pair[1] for pair in pairs}
-        if max(2, len(fine)) < len(coarse) == len(pairs) and all(len(path) > rank for path in paths):
+        is_above = max(2, len(fine)) < len(coarse) == len(pairs)
+        cuts_across = max(4, 2 * len(fine)) <= len(coarse)  # as a shop or a camera does
+        if (is_above or cuts_across) and all(len(path) > rank for path in paths):
             raise InputError(
                 f"Column '{titles[rank]}' is coarser than '{titles[rank - 1]}' before it, but ranks go coarse to fine. "
-                "Remove or reorder columns, or name the ranks with `tree build --ranks` and pass that as --tree."
+                f"Remove or reorder columns, or {NAME_THE_RANKS}."
             )
 
 

@@ -185,3 +185,9 @@ def test_bad_input_is_refused_with_nothing_written(options, message, home):
     with pytest.raises(InputError, match=message):
         hiertool.train_bcnn(**QUICK | {"tree": home / "tree.yaml", "data": home / "shapes"} | options)
     assert not list(Path().iterdir())
+
+
+def test_classes_that_a_new_run_loses_are_named(flat, capsys):
+    write_images("new", 4, {"navy": (50, 60, 190), "pink": (250, 150, 150)}, seed=5)
+    hiertool.train_flat(from_run=flat, data="new", tree="new", epochs=1)
+    assert "will not know 6 of its classes, which have no images here: scarlet" in capsys.readouterr().err

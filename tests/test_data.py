@@ -115,6 +115,18 @@ def test_a_rank_called_class_is_not_taken_for_the_last_level():
     assert read_listing("m.csv", tree).labels == [("gull",), ("fox",)]
 
 
+def test_a_column_that_is_no_rank_or_no_group_is_refused():
+    Path("0.png").touch()
+    rows = [f"{n}.png,{'ab'[n % 4 // 2]},p{n % 4},shop{n // 4}\n" for n in range(8)]
+    for header, message in (("kind,product,store", "'store' is coarser"), ("Group,product,notes", "looks like a rank")):
+        Path("m.csv").write_text(f"path,{header}\n" + "".join(rows))
+        with pytest.raises(InputError, match=message):
+            read_listing("m.csv")
+    Path("m.csv").write_text("path,kind,product,store\n" + "".join(rows))
+    for ranks, leaves in (("kind,product", 4), ("kind,product,store", 8)):  # the remedy, whichever was meant
+        assert len(set(read_listing("m.csv", hiertool.tree_build("m.csv", ranks=ranks).tree).labels)) == leaves
+
+
 def test_a_named_set_stays_one_beside_a_folder_of_its_name():
     Path("digits").mkdir()
     assert hiertool.tree_build("digits.yaml").data == "digits"

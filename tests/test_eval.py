@@ -78,6 +78,7 @@ def test_runs_trained_on_other_images_are_not_seeds_of_one_recipe():
 def test_a_seed_that_is_run_twice_is_not_two_seeds(flat, home):
     again = hiertool.train_flat(tree=home / "tree.yaml", **QUICK)
     assert [(row["seeds"], row["accuracy_sd"]) for row in hiertool.compare([flat, again])] == [(1, None)] * 2
+    assert [row["verdict"] for row in hiertool.compare([flat, again])] == [None, "within noise"]
 
 
 def test_a_baseline_gives_each_class_and_image_that_changed(treecnn, bcnn):

@@ -117,7 +117,8 @@ def test_onnx_agrees_with_predict_and_the_example_needs_no_torch(run):
     paths = held_out(run)
     script = "import runpy, sys; sys.modules['torch'] = None; del sys.argv[0]; runpy.run_path(sys.argv[0])"
     lines = subprocess.check_output(
-        [sys.executable, "-c", script, EXAMPLES / "onnx_predict.py", "model.onnx", *paths], text=True
+        [sys.executable, "-c", script, EXAMPLES / "onnx_predict.py", "model.onnx", *paths, "--target-accuracy=0.95"],
+        text=True,
     ).splitlines()
     expected = hiertool.predict(run, paths, precision="fp32", target_accuracy=0.95)
     assert len(lines) == len(paths)

@@ -86,9 +86,8 @@ def predict(
 
     rows, format = noting_failures(), output.chosen(format, "csv")
     if format == "table":
-        coarse = list(answerer.flat({"file": "", "error": ""}))[1 : 2 * answerer.tree.depth - 1]  # too wide to show
         while page := list(islice(rows, TABLE_ROWS)):
-            output.table(answerer.flat(row) | dict.fromkeys(coarse) for row in page)
+            output.table(views.prediction(row, answerer.flat(row)) for row in page)
     else:
         output.rows(map(answerer.flat, rows) if format == "csv" else rows, format)
     if failed:

@@ -41,8 +41,13 @@ def evaluation(result: dict[str, Any]) -> None:
     table({"level": level["name"]} | level | {"name": None} for level in result["levels"])
     if back_off := result.get("back_off"):
         shares = [{"answer": level["name"], "share": level["share"]} for level in reversed(back_off["levels"])]
-        title = f"Target {back_off['target']:.1%}: {cell('accuracy', back_off['accuracy'])} right"
-        table([*shares, {"answer": "unknown", "share": back_off["unknown"]}], title)
+        interval = back_off["accuracy_interval"]
+        achieved = _with_interval("accuracy", back_off["accuracy"], interval)
+        if interval and interval[1] < back_off["target"]:
+            achieved += ": short of the target, which was set on validation images. These seem harder; ask for more"
+        cut_off = f"a probability above {cell('probability', max(0.0, back_off['threshold']))}"
+        pairs({"target_accuracy": back_off["target"], "an answer needs": cut_off, "answers right": achieved})
+        table([*shares, {"answer": "unknown", "share": back_off["unknown"]}])
     if baseline := result.get("baseline"):
         difference = _with_interval("difference", baseline["difference"], baseline["interval"])
         pairs(
@@ -61,6 +66,15 @@ def evaluation(result: dict[str, Any]) -> None:
         )
         _some(_shortened(baseline["corrected"]), "Corrected")
         _some(_shortened(baseline["spoiled"]), "Spoiled")
+
+
+def prediction(row: dict[str, Any], cells: dict[str, Any]) -> dict[str, Any]:
+    """A row's `cells` without those for each level, which are too wide. An answer that stops early gets its leaf."""
+    guess = None
+    if row.get("answer") != row.get("path"):
+        guess = f"{row['path'][-1]} {cell('probability', row['probabilities'][-1])}"
+    kept = list(cells)[list(cells).index("answer") :]
+    return {"file": row["file"]} | {key: cells[key] for key in kept} | {"best_leaf": guess}
 
 
 def data_check(result: dict[str, Any]) -> None:
@@ -89,7 +103,12 @@ def sweep(rows: list[dict[str, Any]]) -> None:
 
 def comparison(rows: list[dict[str, Any]]) -> None:
     """A column for each recipe, since there are more figures than a terminal is wide."""
-    keys = [key for key in rows[0] if any(row[key] is not None for row in rows)]
+    rows = [
+        row
+        | {"difference": row["verdict"] and _with_interval("difference", row["difference"], [row["low"], row["high"]])}
+        for row in rows
+    ]
+    keys = [key for key in rows[0] if key not in ("low", "high") and any(row[key] is not None for row in rows)]
     lines = (
         {"figure": key.replace("_", " ")} | {str(n): cell(key, row[key]) for n, row in enumerate(rows)} for key in keys
     )

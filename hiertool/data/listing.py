@@ -123,12 +123,14 @@ def _from_manifest(path: Path, tree: Tree | None) -> Listing:
         raise InputError(f"{path} needs a 'path' column. Its header is: {some(table.header, 8)}.")
     levels = None
     if label is None:
-        columns = table.rank_columns(_named_ranks(table, tree, group) if tree else (), taken=(file, split, group))
+        ranks = _named_ranks(table, tree, group) if tree else []
+        columns = table.rank_columns(ranks, taken=(file, split, group))
         if not columns:
             raise InputError(f"{path} needs a 'label' column, or a column for each rank.")
         labels = [tuple(map(clean, names)) for names in table.rank_paths(columns)]
         titles = [table.header[column] for column in columns]
-        tables.check_coarse_to_fine(labels, titles)
+        if not ranks:
+            tables.check_coarse_to_fine(labels, titles)
         levels = titles[: max(map(len, labels))] if len(columns) > 1 else None
     else:
         labels = [split_path(cells[label]) for _, cells in table.rows]
@@ -148,6 +150,11 @@ def _from_manifest(path: Path, tree: Tree | None) -> Listing:
     if not any((path.parent / name).is_file() for name in files):
         raise InputError(f"None of the files in {path} exists, such as {files[0]}. Paths start from its own folder.")
     groups = [] if group is None else [clean(cells[group]).casefold() for _, cells in table.rows]
+    if len(set(groups)) > 1 and all(groups) and len(set(zip(labels, groups))) == len(set(labels)) <= len(labels) / 2:
+        raise InputError(
+            f"In {path}, each class lies in one group, so that column looks like a rank. But 'group' is for sites, "
+            "bursts or patients, whose images must stay in one split. Give the column another title."
+        )
     return Listing(str(path), path.parent, files, labels, splits, groups, levels)
 
 

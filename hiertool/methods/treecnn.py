@@ -198,6 +198,14 @@ class BranchTrainer:
 
             return dict(zip(distinct, ranks.share_out(work, distinct)))
 
+    def accuracy(self, split: str, branches: Sequence[TrainedBranch], *, papers_rule: bool = False) -> float | None:
+        """Of the trunk with these branches, on the images whose leaf is known."""
+        if split not in self.parts or not (labelled := int((self.truth(split) >= 0).sum())):
+            return None
+        right = int((self.trunk_best[split] == self.truth(split)).sum())
+        routed = (branch.routed[split] for branch in branches)
+        return (right + sum(one.paper_gain if papers_rule else one.gain for one in routed)) / labelled
+
     def final_weights(self, tried: TrainedBranch) -> dict[str, np.ndarray]:
         """With the calibration folded into the classifier."""
         branch = self.trained(tried.group)

@@ -45,8 +45,11 @@ function draw(node) {
     const at = (data.first[child] - first) * cell, size = data.counts[child] * cell;
     if (data.counts[child] > 1) pen.strokeRect(at, at, size, size);
   }
-  byId("rows").replaceChildren();
-  if (count <= 25) for (const leaf of data.leaves.slice(first, first + count)) add(byId("rows"), "span", "", data.names[leaf]);
+  // Rows are named by leaf when they are few, and otherwise by those groups that are tall enough.
+  const named = count <= 25 ? data.leaves.slice(first, first + count) : data.children[node], rows = byId("rows");
+  rows.replaceChildren();
+  rows.style.gridTemplateRows = named.map((one) => `minmax(0, ${data.counts[one]}fr)`).join(" ");
+  for (const one of named) add(rows, "span", "", 30 * data.counts[one] >= count ? data.names[one] : "");
   byId("scope").textContent = node ? pathOf(node) : "all classes";
   byId("up").disabled = !node;
 }

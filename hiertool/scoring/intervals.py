@@ -23,3 +23,7 @@ def paired_interval(hits: np.ndarray, baseline_hits: np.ndarray) -> list[float]:
     differences = differences[~np.isnan(differences)]
     centre, half = float(differences.mean()), Z * float(differences.std()) / math.sqrt(len(differences))
     return [max(-1.0, centre - half), min(1.0, centre + half)]
+
+
+def verdict(low: float, high: float) -> str:
+    return "better" if low > 0 else "worse" if high < 0 else "within noise"

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from hiertool.scoring.answers import Paths, answered_levels
+from hiertool.scoring.intervals import accuracy_interval
 from hiertool.tables import Row
 from hiertool.tree import Tree
 
@@ -109,6 +110,7 @@ class Scored:
         return {
             "threshold": threshold,
             "accuracy": mean(levels <= right_levels),
+            "accuracy_interval": accuracy_interval((levels <= right_levels).astype(float)),
             "unknown": mean(levels == 0),
             "levels": [{"name": name, "share": mean(levels == k)} for k, name in enumerate(self.tree.levels, 1)],
         }

@@ -11,7 +11,7 @@ from hiertool.config.settings import Hardware, Precision, resolve
 from hiertool.errors import InputError
 from hiertool.files import STDIN, PathLike
 from hiertool.runs import Run
-from hiertool.scoring.intervals import paired_interval
+from hiertool.scoring.intervals import paired_interval, verdict
 from hiertool.scoring.metrics import mean
 from hiertool.tables import Row
 from hiertool.tree.labels import match_leaves
@@ -80,12 +80,15 @@ def compare(
         run, summaries = members[0][0], [scored.summary() for _, scored in members]
         hits = np.mean([scored.leaf_hits for _, scored in members], axis=0)
         accuracies = np.array([summary["accuracy"] for summary in summaries], float)
-        low, high = (None, None) if first_hits is None else paired_interval(hits, first_hits)
+        gain: Row = dict.fromkeys(("difference", "low", "high", "verdict"))
+        if first_hits is not None:
+            low, high = paired_interval(hits, first_hits)
+            gain = {"difference": mean(hits - first_hits), "low": low, "high": high, "verdict": verdict(low, high)}
         rows.append(
             {"run": str(run.path), "method": run.manifest.method, "backbone": run.trunk.manifest.settings["backbone"]}
             | {"seeds": len(members), "images": len(hits), "accuracy": mean(accuracies)}
             | {"accuracy_sd": float(accuracies.std(ddof=1)) if len(members) > 1 else None}
-            | {"difference": None if first_hits is None else mean(hits - first_hits), "low": low, "high": high}
+            | gain
             | {key: _average([summary[key] for summary in summaries]) for key in FIGURES}
         )
         first_hits = hits if first_hits is None else first_hits

@@ -12,7 +12,7 @@ from hiertool.files import PathLike
 from hiertool.runs import Run
 from hiertool.scoring import answers
 from hiertool.scoring.answers import Ranking
-from hiertool.scoring.intervals import accuracy_interval, paired_interval
+from hiertool.scoring.intervals import accuracy_interval, paired_interval, verdict
 from hiertool.scoring.metrics import mean
 from hiertool.tables import Row
 from hiertool.tree.labels import match_leaves
@@ -78,7 +78,7 @@ def _against(result: Result, baseline: Result, name: str) -> Row:
         "accuracy": mean(before),
         "difference": mean(hits - before),
         "interval": [low, high],
-        "verdict": "better" if low > 0 else "worse" if high < 0 else "within noise",
+        "verdict": verdict(low, high),
         "corrected": changed(1),
         "spoiled": changed(-1),
         "classes": classes,

@@ -25,6 +25,8 @@ from hiertool.methods.trainer import Job, Trainer
 from hiertool.runs import Images, Run
 from hiertool.runs.images import full_paths
 from hiertool.tree import Tree
+from hiertool.tree.labels import match_nodes
+from hiertool.tree.tree import ROOT
 from hiertool.workflows.inputs import Inputs, saved_images
 
 FIXED_BY_A_RUN = ("backbone", "image_size", "heads")
@@ -52,6 +54,12 @@ def _start(method: str, settings: Any, tree: Tree, channels: int, earlier: Run |
     if earlier:
         known = carry_over(network, tree, method, earlier)
         notice(f"Starting from {earlier.path}: {known} classes carried over, {tree.n_leaves - known} new")
+        old_to_new = match_nodes(earlier.tree, tree)
+        if lost := [earlier.tree.names[node] for node in earlier.tree.leaf_to_node if old_to_new[node] == ROOT]:
+            notice(
+                f"The new run will not know {len(lost)} of its classes, which have no images here: {some(lost)}. "
+                "To keep them, put their images in --data too"
+            )
     return network
 
 
@@ -101,7 +109,9 @@ class NetworkWork:
             fixed = inherit(settings, earlier, FIXED_BY_A_RUN)
             sources = {key: getattr(settings, key) or earlier.manifest.settings[key] for key in ("data", "tree")}
             settings = settings.model_copy(update=fixed | sources)
-            tree = tree or (earlier.tree if settings.tree else None)  # else the folders are the tree again
+            if settings.tree and not tree:  # with none, the labels are the tree again
+                notice(f"Using the tree of {earlier.path}. For other classes, pass --tree")
+                tree = earlier.tree
         if settings.backbone:
             registry.find(settings.backbone)  # before a data set is downloaded
         inputs = Inputs.read(settings.data, tree)

@@ -55,21 +55,15 @@ def _add_accuracies(
     groups = [everything, *(group for groups in partitions for group in groups)]
     tried = trainer.train_all(groups, ["val", "test"], Ranks.join(device))
 
-    def accuracy(split: str, branches: list[Any], gain: str = "gain") -> float | None:
-        if split not in trainer.parts or not (labelled := int((trainer.truth(split) >= 0).sum())):
-            return None
-        right = int((trainer.trunk_best[split] == trainer.truth(split)).sum())
-        return (right + sum(getattr(one.routed[split], gain) for one in branches)) / labelled
-
     for row, partition in zip(rows, partitions):
         every = [tried[group] for group in partition if len(group) > 1]
         kept = [one for one in every if one.is_no_worse]
         values = (
-            accuracy("val", kept),
-            accuracy("test", kept),
-            accuracy("test", []),
-            accuracy("test", every, "paper_gain"),
-            accuracy("test", [tried[everything]]),
+            trainer.accuracy("val", kept),
+            trainer.accuracy("test", kept),
+            trainer.accuracy("test", []),
+            trainer.accuracy("test", every, papers_rule=True),
+            trainer.accuracy("test", [tried[everything]]),
         )
         row.update(zip(ACCURACIES, values), branches=len(kept))
     if rows[0]["val_accuracy"] is not None:  # of equals, the one with the smallest groups, which is the cheapest

@@ -133,7 +133,10 @@ class TreeCnnWork:
         trainer = BranchTrainer(trunk, images, similarity, branching, devices.choose(settings))
         branches = list(trainer.train_all(groups, ["val"], ranks).values())
         kept = [one for one in branches if settings.keep_all_branches or one.is_no_worse]
-        notice(f"Groups: {len(groups)}. Branches kept: {len(kept)} of {len(branches)}")
+        notice(f"{len(groups)} groups, {len(branches)} of them with several classes and so a branch; {len(kept)} kept")
+        if (after := trainer.accuracy("val", kept)) is not None:
+            before = trainer.accuracy("val", [])
+            notice(f"On validation, which also picks the branches: {before:.2%} for the trunk, {after:.2%} with them")
         weights = ranks.share_out(trainer.final_weights, kept)
         ranks.first(lambda: _finish(run, tree, trainer, kept, weights))
 
