@@ -15,6 +15,7 @@ from hiertool.engine.checkpoint import Checkpoint
 from hiertool.engine.device import choose
 from hiertool.engine.feed import Feed
 from hiertool.engine.fit import ALONE, Plan, fit
+from hiertool.engine.small_maps import quick_gradients
 from hiertool.engine.step import Optimiser, Step
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -141,6 +142,19 @@ def test_streamed_data_trains_to_the_same_weights_as_resident(monkeypatch):
     monkeypatch.setattr(feed, "RESIDENT_BYTES", 0)
     assert Feed([X], device()).resident is None
     torch.testing.assert_close(trained(Toy()), resident, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_the_quick_gradients_on_small_maps_are_the_ordinary_ones(bias):
+    torch.manual_seed(0)
+    layer, x = nn.Conv2d(5, 64, 3, padding=1, bias=bias), torch.randn(4, 5, 2, 3, requires_grad=True)
+    seed, inputs = torch.randn(4, 64, 2, 3), [x, *layer.parameters()]
+    with quick_gradients(layer, choose(Hardware(device="cpu", precision="bf16"))):
+        quick = layer(x)
+    plain = layer(x)
+    assert (quick.dtype, plain.dtype) == (torch.bfloat16, torch.float32)
+    results = ([y.float(), *torch.autograd.grad(y, inputs, seed)] for y in (quick, plain))
+    torch.testing.assert_close(*results, atol=0.1, rtol=0.02)
 
 
 def test_batchnorm_is_folded_only_where_that_changes_nothing():

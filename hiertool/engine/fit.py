@@ -16,6 +16,7 @@ from hiertool.engine.feed import Feed
 from hiertool.engine.kernels import fixed_shapes
 from hiertool.engine.memory import memory_advice
 from hiertool.engine.ranks import Ranks
+from hiertool.engine.small_maps import quick_gradients
 from hiertool.engine.step import Optimiser, Step
 from hiertool.errors import HiertoolError
 
@@ -96,7 +97,7 @@ def fit(
         step.restore(saved.state)
         advance(len(history) * steps_per_epoch(len(feed), plan.batch_size))
     del saved
-    with Writer() as writer, fixed_shapes():
+    with Writer() as writer, fixed_shapes(), quick_gradients(task, feed.device):
         for epoch in range(len(history) + 1, plan.epochs + 1):
             start = time.perf_counter()
             loss = _train_epoch(step, feed, plan, epoch, ranks, advance)
