@@ -20,9 +20,11 @@ from hiertool.errors import InputError
 
 VERSION = 1  # raise it when the same key would come to mean other contents
 DEFAULT_LIMIT_GB = 20
+SLACK = 0.01  # share of the bound that a process may add between trims
 COMPILED = "compiled"  # a folder beside the entries, which torch.compile manages
 ENTRY_NAME = re.compile(r"[a-z]+-[0-9a-f]{32}(\.partial)?")
 Arrays = dict[str, np.ndarray]
+_folder_to_untrimmed_bytes: dict[Path, int] = {}
 
 
 def folder() -> Path:
@@ -81,6 +83,14 @@ def _build(entries: list[Path], chunks: Iterable[Iterable[Mapping[str, np.ndarra
             shutil.rmtree(scratch, ignore_errors=True)
 
 
+def _trim_now_and_then(added: int, limit: int, keep: list[str]) -> None:
+    """Trimming lists every entry, so doing it after each of a thousand small branches would take quadratic time."""
+    untrimmed = _folder_to_untrimmed_bytes.get(folder(), limit) + added
+    if is_due := untrimmed >= SLACK * limit:
+        trim(limit, keep)
+    _folder_to_untrimmed_bytes[folder()] = 0 if is_due else untrimmed
+
+
 def fetch_all(
     keys: list[str], produce: Callable[[list[int]], Iterable[Iterable[Mapping[str, np.ndarray]]]]
 ) -> list[Arrays]:
@@ -96,8 +106,10 @@ def fetch_all(
         missing = [i for i, name in enumerate(keys) if keys.index(name) == i and not (folder() / name).exists()]
         if missing:
             _build([folder() / keys[i] for i in missing], produce(missing))
-            trim(limit, keep=keys)
-        return [_open(folder() / name) for name in keys]
+        entries = [_open(folder() / name) for name in keys]
+        if missing:
+            _trim_now_and_then(sum(array.nbytes for i in missing for array in entries[i].values()), limit, keys)
+        return entries
 
 
 def fetch(name: str, produce: Callable[[], Iterable[Mapping[str, np.ndarray]]]) -> Arrays:

@@ -135,6 +135,16 @@ def test_the_bound_drops_the_oldest_and_clearing_spares_other_files(own_cache, m
     assert (own_cache / "my-notes").exists()
 
 
+def test_many_small_entries_stay_near_the_bound_without_a_listing_for_each(own_cache, monkeypatch):
+    monkeypatch.setenv("HIERTOOL_CACHE_GB", "0.001")
+    listings = []
+    monkeypatch.setattr(cache, "entry_to_size", lambda listed=cache.entry_to_size: listings.append(1) or listed())
+    for number in range(600):
+        cache.fetch(cache.key("test", number), lambda: [{"x": np.zeros(2000, np.uint8)}])
+    assert len(listings) == 120
+    assert 0.99e6 < api.cache_info()["bytes"] <= 1.01e6
+
+
 def test_augmentation_shifts_small_images_by_whole_pixels_and_flips():
     augment = Augment(Preprocessing(decode_size=32, size=32, channels=3, mean=(0.0,), std=(1.0,)), flip=True)
     pixels = torch.randint(0, 256, (1, 32, 32, 3), dtype=torch.uint8)

@@ -51,6 +51,6 @@ def share_out(trunk_probabilities: Tensor, members: Tensor, logits: Tensor) -> T
 
     The division is the geometric mean of the branch's and the trunk's own, which tempers a branch that overfits.
     """
-    before = trunk_probabilities[:, members]
+    before = trunk_probabilities.index_select(1, members)
     shares = before.sum(1, keepdim=True) * ((logits + before.clamp(min=1e-30).log()) / 2).softmax(1)
     return trunk_probabilities.scatter(1, members.expand_as(shares), shares)

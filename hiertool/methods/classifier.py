@@ -88,11 +88,11 @@ class Classifier(nn.Module):
 
     def forward(self, pixels: Tensor, every_branch: bool = False) -> tuple[Tensor, Tensor]:
         logits, features = self.heads(pixels)
-        scores = [weight * head[:, columns] for weight, head, columns in zip(self.weights, logits, self.columns)]
+        scores = [(w * z).index_select(1, columns) for w, z, columns in zip(self.weights, logits, self.columns)]
         probabilities = sum(scores[:-1], scores[-1]).softmax(1)
         if self.branches:
             probabilities = self._routed(probabilities, features, every_branch)
-        return probabilities[:, self.order], torch.stack([head.argmax(1) for head in logits], 1)
+        return probabilities.index_select(1, self.order), torch.stack([head.argmax(1) for head in logits], 1)
 
 
 class Exportable(nn.Module):
