@@ -63,7 +63,7 @@ class FlatSettings(Training):
     )
     schedule: Schedule | None = option(None, "Recipe", "A file of loss weights and learning rates by epoch.")
     optimizer: Literal["adamw", "sgd", "muon"] | None = option(
-        None, "Recipe", "sgd has Nesterov momentum 0.9. muon takes the convolutions, and leaves the rest to sgd."
+        None, "Recipe", "sgd has Nesterov momentum 0.9. muon takes the convolutions, and leaves the rest to adamw."
     )
     weight_decay: float | None = option(None, "Recipe", "Weight decay on matrices and filters.", ge=0)
     balance: float = option(0.0, "Recipe", "0 treats images alike, 1 treats classes alike (long tails).", ge=0, le=1)

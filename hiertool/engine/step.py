@@ -46,10 +46,10 @@ class Step:
             (filters if turns else plain).append({"params": parameters, "lr": rate, "weight_decay": decay})
         self.wants_graph = graph and device.is_cuda and ranks.size == 1
         self.optimisers: list[torch.optim.Optimizer] = [muon.Muon(filters, device.dtype)] if filters else []
-        if options.kind == "adamw":
-            self.optimisers.append(torch.optim.AdamW(plain, fused=True, capturable=self.wants_graph))
-        else:
+        if options.kind == "sgd":
             self.optimisers.append(torch.optim.SGD(plain, momentum=0.9, nesterov=True, fused=True))
+        else:
+            self.optimisers.append(torch.optim.AdamW(plain, fused=True, capturable=self.wants_graph))
         self.parameter_to_optimiser = {p: o for o in self.optimisers for g in o.param_groups for p in g["params"]}
         self.forward = DistributedDataParallel(task) if ranks.size > 1 else task
         self.graph: torch.cuda.CUDAGraph | None = None

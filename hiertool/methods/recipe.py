@@ -23,7 +23,7 @@ PRETRAINED_BACKBONE = "vit-small"
 LABEL_SMOOTHING = 0.1
 FRESH_RATE = 2e-3  # AdamW's, for weights that start untrained
 RELATIVE_RATE = 0.01
-MUON_REACH = 8.0
+MUON_REACH = 2.4  # from scratch: the peak step, as a share of a layer's length, times the root of the number of steps
 LAST_STAGE_UP_TO = 10_000  # images; on a CPU, training it on more takes too long, and its cached input too much disk
 MIN_STEPS = 300  # a small set gets more epochs, up to three times the usual
 
@@ -118,8 +118,6 @@ def choose_training(settings: Settings, backbone: Backbone, network: Network, im
     heads_only = settings.train_stages == 0
     if settings.optimizer == "sgd":
         lr, weight_decay = 0.01 if settings.pretrained else 0.05, 5e-4
-    elif settings.optimizer == "muon":
-        lr, weight_decay = 0.03 if settings.pretrained else 0.3, 1e-3
     elif heads_only:  # with no augmentation, decay is all that holds a head back from overfitting
         lr, weight_decay = FRESH_RATE, 0.5
     else:
@@ -148,8 +146,8 @@ def rate_scales(task: nn.Module, endings: Mapping[str, float], stage_rate: float
     }
 
 
-def muon_scales(task: nn.Module, steps: int) -> dict[str, float]:
-    """Muon's steps add up like a random walk, so a longer run takes shorter ones. The rest is at SGD's usual rates."""
-    scales = {name: 0.1 for name, _ in task.named_parameters() if name.startswith("network.heads.")}
-    reach = MUON_REACH / math.sqrt(max(steps, MIN_STEPS))
-    return scales | {name: reach for name, parameter in task.named_parameters() if muon.takes(parameter)}
+def muon_scales(task: nn.Module, steps: int, stage_rate: float | None) -> dict[str, float]:
+    """Factors on the filters' rate. Muon's steps add up like a random walk, so a longer run takes shorter ones."""
+    reach = MUON_REACH / 10 / stage_rate if stage_rate else MUON_REACH / FRESH_RATE
+    scale = reach / math.sqrt(max(steps, MIN_STEPS))
+    return {name: scale for name, parameter in task.named_parameters() if muon.takes(parameter)}

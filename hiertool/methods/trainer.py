@@ -69,12 +69,12 @@ def _plan(job: Job, task: Task) -> Plan:
             share = one_cycle(step, per_epoch * settings.epochs)
         return [settings.lr * share, *schedule.weights_at(len(task.sizes), step, per_epoch, settings.epochs)]
 
-    fine_tunes = settings.pretrained and settings.optimizer == "adamw" and settings.train_stages != 0
+    fine_tunes = settings.pretrained and settings.optimizer != "sgd" and settings.train_stages != 0
     own_recipe = settings.optimizer == recipe.usual_optimiser(settings, job.backbone, job.network)
     stage_rate = recipe.fine_tuning_rate(job.network) if fine_tunes else None
     scales = recipe.rate_scales(task, job.backbone.rate_scales if own_recipe else {}, stage_rate)
     if settings.optimizer == "muon":
-        scales = recipe.muon_scales(task, per_epoch * settings.epochs) | scales
+        scales = recipe.muon_scales(task, per_epoch * settings.epochs, stage_rate) | scales
     optimiser = Optimiser(settings.optimizer, settings.weight_decay, scales)
     return Plan(settings.epochs, settings.batch_size, settings.seed, optimiser, row_at, NOISE)
 

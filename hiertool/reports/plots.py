@@ -62,7 +62,7 @@ def _epoch_axes(axes: Axes, run: Run) -> None:
         at = schedule.position(epoch, settings["epochs"]) + 0.5
         axes.axvline(at, color=GREY, linestyle=":", label="loss weights switch" if epoch == switches[0] else None)
     axes.set_xlabel("epoch")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     _share_axis(axes, f"{run.history[0].get('split', '')} accuracy of the head")
     axes.legend(frameon=False)
 
@@ -116,7 +116,7 @@ def threshold_curves(rows: Sequence[Row], backbone: str) -> Figure:
     thresholds = [row["threshold"] for row in rows]
     left.plot(thresholds, [row["groups"] for row in rows], color=RED, marker=".", label="groups")
     left.set(xlabel="threshold T", ylabel="groups", title=_text(backbone, 60))
-    left.yaxis.set_major_locator(MaxNLocator(integer=True))
+    left.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if rows[0]["test_accuracy"] is not None:
         right = left.twinx()
         right.plot(thresholds, [row["paper_test_accuracy"] for row in rows], ".", color=BLUE, label="the paper's rule")
