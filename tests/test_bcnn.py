@@ -52,7 +52,9 @@ def test_a_run_follows_its_schedule_and_its_coarse_heads_stay_true(home, monkeyp
         loss, "weighted_loss", lambda losses, weights: seen.append(weights[0].item()) or weighted_loss(losses, weights)
     )
     Path("s.yaml").write_text("epochs: 8\nloss_weights: {1: [8, 1, 1], 2: [1, 8, 1], 4: [0, 0, 1]}")
-    run = hiertool.train_bcnn(tree=home / "tree.yaml", schedule="s.yaml", **QUICK | {"epochs": None})
+    for seed, (split, count) in enumerate((("train", 100), ("val", 150), ("test", 1))):  # enough to see 2 points
+        write_images(f"many/{split}", count, seed=seed)
+    run = hiertool.train_bcnn(tree=home / "tree.yaml", data="many", schedule="s.yaml", **QUICK | {"epochs": None})
     assert pytest.approx(np.tile([0.8, 0.1, 0.1, 0, 0, 0, 0, 0], (len(seen) // 8, 1))) == np.reshape(seen, (8, -1)).T
     for level in ("tone", "hue"):
         curve = [record["head_accuracy"][level] for record in read_json(run / "metrics.json")]
