@@ -70,17 +70,13 @@ class Step:
     def _run(self, inputs: list[Tensor], share: float = 1.0) -> Tensor:
         *batch, row = inputs
         torch.mul(self.scales, row[0], out=self.rates)
-        self._drop_gradients()
+        self.task.zero_grad(set_to_none=True)
         with self.device.autocast():
             loss = self.forward(*batch, row[1:]) * share
         loss.backward()
         for optimiser in self.optimisers:
             optimiser.step()
         return loss.detach()
-
-    def _drop_gradients(self) -> None:
-        for parameter in self.parameters.values():
-            parameter.grad = None
 
     def _capture(self, inputs: list[Tensor]) -> None:
         before = {name: tensor.clone() for name, tensor in self.state().items()}
@@ -97,7 +93,7 @@ class Step:
                 self._run(self.static_inputs)
                 torch.cuda.set_sync_debug_mode("default")
             graph = torch.cuda.CUDAGraph()
-            self._drop_gradients()
+            self.task.zero_grad(set_to_none=True)
             with torch.cuda.graph(graph, capture_error_mode="thread_local"):  # the feed's thread may be pinning memory
                 self.static_loss = self._run(self.static_inputs)
             self.graph = graph
