@@ -64,7 +64,7 @@ def compare(
         if not np.array_equal(images.fingerprints, selections[0].fingerprints) or run.tree.n_leaves != against.n_leaves:
             raise InputError(
                 f"{run.path} and {opened[0].path} are scored on different images or classes, so their figures do not "
-                "compare. Train them with the same --data, --split-seed and --limit, or pass new --data."
+                "compare. Train them with the same --data, --tree, --split-seed and --limit, or pass new --data."
             )
     recipe_to_runs: dict[tuple[str, int], list] = {}
     repeats: Counter[tuple] = Counter()  # a seed that is run again, on other hardware say, is no new sample

@@ -52,7 +52,9 @@ def check_unseen(run: Run, result: Result, split: str) -> None:
     """A comparison is only fair on images that neither run has learned from."""
     seen = np.setdiff1d(run.usage.of("train"), run.usage.of(split))
     if split != "train" and (count := np.isin(result.images.fingerprints, seen).sum()):
-        raise InputError(f"{run.path} was trained on {count} of these {split} images. Use runs with one --split-seed.")
+        raise InputError(
+            f"{run.path} was trained on {count} of these {split} images. Use runs with one --tree and --split-seed."
+        )
 
 
 def _against(result: Result, baseline: Result, name: str) -> Row:
