@@ -78,7 +78,7 @@ def test_training_branches_leaves_the_trunk_unchanged(flat, treecnn):
     trainer = branching.BranchTrainer(
         trunk, trunk.images, np.ones((7, 7)), BranchSettings(seed=5, branch_epochs=1), choose(Hardware())
     )
-    trainer.train_all([(0, 1)], ["val"], branching.Ranks())
+    trainer.train_all([(0, 1)], ["val"], branching.Processes())
     before, after, branch = (
         trunk.arrays("weights.safetensors"),
         saved_weights(trainer.network),

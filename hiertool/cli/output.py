@@ -97,7 +97,7 @@ def rows(values: Iterable[Row], format: Format | None, show: Callable[[Any], Non
     if format == "table":
         show(values)
     elif format == "csv":
-        from hiertool.tables import csv_lines
+        from hiertool.text.tables import csv_lines
 
         write(csv_lines(values))
     else:

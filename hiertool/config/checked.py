@@ -5,9 +5,9 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from hiertool import yamltext
 from hiertool.errors import InputError, nearest
 from hiertool.files import PathLike, describe, read_text
+from hiertool.text import yaml
 
 
 class Strict(BaseModel):
@@ -48,7 +48,7 @@ def validate(model: type[Model], values: Mapping[str, Any], origin: str | None =
 
 def read_mapping(source: PathLike) -> dict[str, Any]:
     """A YAML file of settings. Keys may be spelled like flags, and an empty value is no value."""
-    document = yamltext.parse(read_text(source), describe(source))
+    document = yaml.parse(read_text(source), describe(source))
     if not isinstance(document, dict):
         raise InputError(f"{describe(source)} must hold 'key: value' lines, with a space after each colon.")
     values = {key.replace("-", "_"): value for key, value in document.items()}

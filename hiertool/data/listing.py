@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from hiertool import tables
 from hiertool.console import notice
 from hiertool.data import named
 from hiertool.errors import InputError, nearest, some
 from hiertool.files import PathLike, read_text
+from hiertool.text import tables
 from hiertool.tree import NamePath, Tree
 from hiertool.tree.folders import NAME_TO_SPLIT, Scan, scan
 from hiertool.tree.labels import Labels, noting_twins, split_path

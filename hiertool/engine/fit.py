@@ -15,13 +15,13 @@ from hiertool.engine.checkpoint import Checkpoint, Writer, snapshot
 from hiertool.engine.feed import Feed
 from hiertool.engine.kernels import fixed_shapes
 from hiertool.engine.memory import memory_advice
-from hiertool.engine.ranks import Ranks
+from hiertool.engine.processes import Processes
 from hiertool.engine.small_maps import quick_gradients
 from hiertool.engine.step import Optimiser, Step
 from hiertool.errors import HiertoolError
 
 Record = dict[str, Any]
-ALONE = Ranks()
+ALONE = Processes()
 
 
 @dataclass(frozen=True)
@@ -50,27 +50,31 @@ def best_epoch(history: list[Record]) -> int:
     return max(history, key=lambda record: (record.get("score", 0), record["epoch"]))["epoch"]
 
 
-def _train_epoch(step: Step, feed: Feed, plan: Plan, epoch: int, ranks: Ranks, advance: Callable[[int], None]) -> float:
+def _train_epoch(
+    step: Step, feed: Feed, plan: Plan, epoch: int, processes: Processes, advance: Callable[[int], None]
+) -> float:
     """All chance comes from the seed and the epoch, so resuming needs no saved random state."""
     where = feed.device.where
     rng = np.random.default_rng([plan.seed, epoch])
-    torch.manual_seed(int(rng.integers(2**62)) + ranks.rank)
+    torch.manual_seed(int(rng.integers(2**62)) + processes.index)
     steps = steps_per_epoch(len(feed), plan.batch_size)
     # Every batch is full, the last filled from the start: shapes stay fixed, and BatchNorm never meets one image.
-    size = max(min(plan.batch_size, len(feed)), 2 * ranks.size)
-    order = np.resize(rng.permutation(len(feed)), (steps, size))[:, ranks.rank :: ranks.size]
-    noise = torch.from_numpy(rng.random((steps, size, plan.noise), np.float32)[:, ranks.rank :: ranks.size]).to(where)
+    size = max(min(plan.batch_size, len(feed)), 2 * processes.count)
+    order = np.resize(rng.permutation(len(feed)), (steps, size))[:, processes.index :: processes.count]
+    noise = torch.from_numpy(
+        rng.random((steps, size, plan.noise), np.float32)[:, processes.index :: processes.count]
+    ).to(where)
     rows = torch.tensor([plan.row_at((epoch - 1) * steps + index) for index in range(steps)], device=where)
     own = order.shape[1]
     total = torch.zeros((), device=where)
     step.task.train()
     for batch, batch_noise, row in zip(feed.batches(order.flatten(), own), noise, rows):
-        total += step([*batch, batch_noise, row], share=own * ranks.size / size)
+        total += step([*batch, batch_noise, row], share=own * processes.count / size)
         advance(1)
-    if ranks.size > 1:
+    if processes.count > 1:
         for buffer in step.task.buffers():  # so that every process validates the same model
             distributed.broadcast(buffer, 0)
-    return sum(ranks.gather(total.item())) / (steps * ranks.size)
+    return sum(processes.gather(total.item())) / (steps * processes.count)
 
 
 @memory_advice("--batch-size, --image-size or --train-stages")
@@ -81,7 +85,7 @@ def fit(
     *,
     validate: Callable[[], Record] = dict,
     resume_file: Path | None = None,
-    ranks: Ranks = ALONE,
+    processes: Processes = ALONE,
     advance: Callable[[int], None] = lambda steps: None,
     report: Callable[[list[Record]], None] = lambda history: None,
 ) -> list[Record]:
@@ -90,8 +94,8 @@ def fit(
     The task is left at its best epoch, by the `score` that `validate` gives.
     """
     feed.device.place(task)
-    step = Step(task, plan.optimiser, feed.device, ranks, graph=plan.graph)
-    saved = ranks.first(lambda: Checkpoint.read(resume_file))
+    step = Step(task, plan.optimiser, feed.device, processes, graph=plan.graph)
+    saved = processes.first(lambda: Checkpoint.read(resume_file))
     history, best = saved.history, saved.best
     if history:
         step.restore(saved.state)
@@ -100,7 +104,7 @@ def fit(
     with Writer() as writer, fixed_shapes(), quick_gradients(task, feed.device):
         for epoch in range(len(history) + 1, plan.epochs + 1):
             start = time.perf_counter()
-            loss = _train_epoch(step, feed, plan, epoch, ranks, advance)
+            loss = _train_epoch(step, feed, plan, epoch, processes, advance)
             rate = len(feed) / (time.perf_counter() - start)
             if not math.isfinite(loss + torch.nn.utils.get_total_norm(step.parameters.values()).item()):
                 raise HiertoolError(
@@ -109,7 +113,7 @@ def fit(
             history.append({"epoch": epoch, "loss": loss, "images_per_second": round(rate, 1), **validate()})
             if "score" in history[-1] and best_epoch(history) == epoch:
                 best = snapshot(task.state_dict())
-            if resume_file and ranks.rank == 0 and epoch < plan.epochs:
+            if resume_file and processes.index == 0 and epoch < plan.epochs:
                 writer.write(Checkpoint(list(history), snapshot(step.state()), best), resume_file)
             report(history)
         writer.wait()

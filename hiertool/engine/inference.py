@@ -13,7 +13,7 @@ from hiertool.engine.arrays import to_array, to_tensor
 from hiertool.engine.device import Device
 from hiertool.engine.feed import Feed
 from hiertool.engine.memory import is_out_of_memory, memory_advice
-from hiertool.engine.ranks import Ranks
+from hiertool.engine.processes import Processes
 
 Forward = Callable[..., Sequence[Tensor]]
 CPU_BATCH_PIXELS = 16 * 224 * 224  # larger batches fall out of the processor's cache
@@ -107,8 +107,8 @@ def stream(forward: Forward, feed: Feed, size: int, order: np.ndarray | None = N
         yield run(forward, batch, feed.device)
 
 
-def collect(forward: Forward, feed: Feed, size: int, ranks: Ranks) -> list[np.ndarray]:
+def collect(forward: Forward, feed: Feed, size: int, processes: Processes) -> list[np.ndarray]:
     """The outputs for the whole feed, in order. Each row is run once, in one of the processes."""
-    own = np.array_split(np.arange(len(feed)), ranks.size)[ranks.rank]
-    chunks = [chunk for share in ranks.gather(list(stream(forward, feed, size, own))) for chunk in share]
+    own = np.array_split(np.arange(len(feed)), processes.count)[processes.index]
+    chunks = [chunk for share in processes.gather(list(stream(forward, feed, size, own))) for chunk in share]
     return [np.concatenate(parts) for parts in zip(*chunks)]

@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from hiertool.console import notice
 from hiertool.engine import muon
 from hiertool.engine.device import Device
-from hiertool.engine.ranks import Ranks
+from hiertool.engine.processes import Processes
 
 WARM_UP_STEPS = 3
 
@@ -30,7 +30,9 @@ class Step:
     so that a captured graph follows them.
     """
 
-    def __init__(self, task: nn.Module, options: Optimiser, device: Device, ranks: Ranks, *, graph: bool) -> None:
+    def __init__(
+        self, task: nn.Module, options: Optimiser, device: Device, processes: Processes, *, graph: bool
+    ) -> None:
         self.task, self.device = task, device
         self.parameters = {name: value for name, value in task.named_parameters() if value.requires_grad}
         groups: dict[tuple[float, float, bool], list[Tensor]] = {}
@@ -44,14 +46,14 @@ class Step:
         filters: list[dict[str, Any]] = []
         for ((_, decay, turns), parameters), rate in zip(groups.items(), self.rates):
             (filters if turns else plain).append({"params": parameters, "lr": rate, "weight_decay": decay})
-        self.wants_graph = graph and device.is_cuda and ranks.size == 1
+        self.wants_graph = graph and device.is_cuda and processes.count == 1
         self.optimisers: list[torch.optim.Optimizer] = [muon.Muon(filters, device.dtype)] if filters else []
         if options.kind == "sgd":
             self.optimisers.append(torch.optim.SGD(plain, momentum=0.9, nesterov=True, fused=True))
         else:
             self.optimisers.append(torch.optim.AdamW(plain, fused=True, capturable=self.wants_graph))
         self.parameter_to_optimiser = {p: o for o in self.optimisers for g in o.param_groups for p in g["params"]}
-        self.forward = DistributedDataParallel(task) if ranks.size > 1 else task
+        self.forward = DistributedDataParallel(task) if processes.count > 1 else task
         self.graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, inputs: list[Tensor], share: float = 1.0) -> Tensor:

@@ -19,7 +19,7 @@ from hiertool.engine.device import Device
 from hiertool.engine.feed import Feed
 from hiertool.engine.fit import Plan, Record, best_epoch, fit, one_cycle, steps_per_epoch
 from hiertool.engine.kernels import compile_module
-from hiertool.engine.ranks import Ranks
+from hiertool.engine.processes import Processes
 from hiertool.engine.step import Optimiser
 from hiertool.methods import recipe
 from hiertool.methods.building import head_levels
@@ -80,8 +80,8 @@ def _plan(job: Job, task: Task) -> Plan:
 
 
 class Trainer:
-    def __init__(self, job: Job, ranks: Ranks) -> None:
-        self.job, self.ranks = job, ranks
+    def __init__(self, job: Job, processes: Processes) -> None:
+        self.job, self.processes = job, processes
         settings, layout = job.settings, job.network.layout
         self.levels = head_levels(job.tree, job.method)
         start = 0 if settings.train_stages == ALL_STAGES else stages.start_of_last(layout, settings.train_stages)
@@ -123,7 +123,7 @@ class Trainer:
             lambda *batch: [logits.argmax(1) for logits in self._logits(*batch)],
             self.watched_feed,
             self.batch_size,
-            self.ranks,
+            self.processes,
         )
         nodes = job.watched.images.nodes
         heads = {
@@ -190,11 +190,11 @@ class Trainer:
                 _plan(job, self.task),
                 validate=self._validate,
                 resume_file=run.path / RESUME,
-                ranks=self.ranks,
+                processes=self.processes,
                 advance=advance,
                 report=report,
             )
         logits = []
         if job.validates:
-            logits = inference.collect(self._final_logits, self.watched_feed, self.batch_size, self.ranks)
-        self.ranks.first(lambda: self._finish(run, history, logits))
+            logits = inference.collect(self._final_logits, self.watched_feed, self.batch_size, self.processes)
+        self.processes.first(lambda: self._finish(run, history, logits))

@@ -17,7 +17,7 @@ from hiertool.engine import inference
 from hiertool.engine.device import Device
 from hiertool.engine.feed import Feed
 from hiertool.engine.fit import Plan, fit, one_cycle, steps_per_epoch
-from hiertool.engine.ranks import Ranks
+from hiertool.engine.processes import Processes
 from hiertool.engine.step import Optimiser
 from hiertool.methods.branches import FastBranch, branch_input, new_branch, share_out
 from hiertool.methods.building import saved_network
@@ -185,18 +185,20 @@ class BranchTrainer:
             routed[split] = Routed(rows, shared[:, members], right - before, inside_right - before)
         return TrainedBranch(group, branch.start, scale, routed)
 
-    def train_all(self, groups: Sequence[Group], splits: Sequence[str], ranks: Ranks) -> dict[Group, TrainedBranch]:
+    def train_all(
+        self, groups: Sequence[Group], splits: Sequence[str], processes: Processes
+    ) -> dict[Group, TrainedBranch]:
         """Train each distinct group of two or more, shared out among the processes, and try it on `splits`."""
         distinct = sorted({group for group in groups if len(group) > 1}, key=lambda group: (-len(group), group))
         self._prepare(distinct, ["train", *splits])
-        with progress("Training branches", len(distinct[:: ranks.size])) as advance:
+        with progress("Training branches", len(distinct[:: processes.count])) as advance:
 
             def work(group: Group) -> TrainedBranch:
                 tried = self._tried(group)
                 advance(1)
                 return tried
 
-            return dict(zip(distinct, ranks.share_out(work, distinct)))
+            return dict(zip(distinct, processes.divide(work, distinct)))
 
     def accuracy(self, split: str, branches: Sequence[TrainedBranch], *, papers_rule: bool = False) -> float | None:
         """Of the trunk with these branches, on the images whose leaf is known."""

@@ -10,7 +10,7 @@ from hiertool.reports import plots
 from hiertool.runs import Run
 from hiertool.scoring.intervals import accuracy_interval
 from hiertool.scoring.metrics import Scored
-from hiertool.tables import Row
+from hiertool.text.tables import Row
 
 
 def _data_url(figure: Figure) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from hiertool.scoring.answers import Paths, answered_levels
 from hiertool.scoring.intervals import accuracy_interval
-from hiertool.tables import Row
+from hiertool.text.tables import Row
 from hiertool.tree import Tree
 
 DISTANCE_KS = (1, 5, 20)

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hiertool import presets, tables, yamltext
+from hiertool import presets
 from hiertool.console import notice
 from hiertool.errors import InputError, some
 from hiertool.files import PathLike, describe, read_text
+from hiertool.text import tables, yaml
 from hiertool.tree.folders import scan
 from hiertool.tree.labels import noting_twins, split_path
 from hiertool.tree.tree import SEPARATOR, NamePath, Tree, check_size, clean
@@ -168,7 +169,7 @@ def read_tree_file(name: TreeSource, ranks: Sequence[str] = ()) -> TreeFile:
             return TreeFile(noting_twins(_from_table(tables.parse(text, origin), ranks)))
         if suffix == ".txt":
             return TreeFile(noting_twins(_from_lines(text)))
-        found = _from_document(_parse_json(text) if suffix == ".json" else yamltext.parse(text, origin))
+        found = _from_document(_parse_json(text) if suffix == ".json" else yaml.parse(text, origin))
     except InputError as error:
         raise InputError(str(error) if str(error).startswith(origin) else f"{origin}: {error}") from None
     return TreeFile(found.tree, found.data and presets.beside(source, found.data))

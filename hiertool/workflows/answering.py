@@ -9,7 +9,7 @@ from hiertool.errors import InputError
 from hiertool.runs import Run
 from hiertool.scoring import answers
 from hiertool.scoring.answers import Paths, Ranking
-from hiertool.tables import Row
+from hiertool.text.tables import Row
 from hiertool.tree.labels import Labels, find_level
 from hiertool.tree.tree import SEPARATOR
 from hiertool.workflows.scored import Validation

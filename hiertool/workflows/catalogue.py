@@ -5,7 +5,7 @@ import shutil
 from hiertool import presets as shipped
 from hiertool.backbones import Request, registry
 from hiertool.errors import InputError, nearest
-from hiertool.tables import Row
+from hiertool.text.tables import Row
 
 
 def backbones() -> list[Row]:

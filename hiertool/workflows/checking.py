@@ -14,7 +14,7 @@ from hiertool.data.listing import Listing, read_listing
 from hiertool.errors import InputError
 from hiertool.files import PathLike
 from hiertool.runs.images import SPLITS, full_paths
-from hiertool.tables import Row
+from hiertool.text.tables import Row
 from hiertool.tree import Tree
 from hiertool.tree.read import TreeSource
 from hiertool.tree.tree import SEPARATOR

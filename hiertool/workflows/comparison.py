@@ -13,7 +13,7 @@ from hiertool.files import STDIN, PathLike
 from hiertool.runs import Run
 from hiertool.scoring.intervals import paired_interval, verdict
 from hiertool.scoring.metrics import mean
-from hiertool.tables import Row
+from hiertool.text.tables import Row
 from hiertool.tree.labels import match_leaves
 from hiertool.tree.read import TreeSource, read_tree
 from hiertool.workflows.scored import score, select

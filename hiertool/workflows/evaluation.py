@@ -14,7 +14,7 @@ from hiertool.scoring import answers
 from hiertool.scoring.answers import Ranking
 from hiertool.scoring.intervals import accuracy_interval, paired_interval, verdict
 from hiertool.scoring.metrics import mean
-from hiertool.tables import Row
+from hiertool.text.tables import Row
 from hiertool.tree.labels import match_leaves
 from hiertool.tree.read import TreeSource, read_tree
 from hiertool.workflows.scored import Result, Validation, score, select

@@ -16,7 +16,7 @@ from hiertool.data.decode import survey
 from hiertool.data.store import Decoded
 from hiertool.data.transform import Normalise
 from hiertool.engine import device as devices
-from hiertool.engine.ranks import Ranks
+from hiertool.engine.processes import Processes
 from hiertool.errors import InputError, some
 from hiertool.methods import recipe
 from hiertool.methods.building import carry_over, new_network
@@ -157,8 +157,8 @@ class NetworkWork:
         )
         return cls(job, images)
 
-    def ranks(self) -> Ranks:
-        return Ranks.join(self.job.device)
+    def processes(self) -> Processes:
+        return Processes.join(self.job.device)
 
     def create(self, path: Path) -> Run:
         job = self.job
@@ -177,4 +177,4 @@ class NetworkWork:
         if job.backbone.initialise and not job.settings.pretrained:
             sample = job.train.pixels[:: max(1, len(job.train.pixels) // WHITENING_IMAGES)]
             job.backbone.initialise(job.network.stages[0], Normalise(job.preprocessing)(torch.tensor(sample)))
-        Trainer(job, self.ranks()).train(run)
+        Trainer(job, self.processes()).train(run)

@@ -16,7 +16,7 @@ from hiertool.errors import InputError, some
 from hiertool.files import STDIN, PathLike
 from hiertool.runs import Run
 from hiertool.scoring.answers import Ranking
-from hiertool.tables import Row
+from hiertool.text.tables import Row
 from hiertool.tree.folders import is_image, walk
 from hiertool.workflows.answering import Answerer, Question
 

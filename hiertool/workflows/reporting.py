@@ -12,7 +12,7 @@ from hiertool.config.settings import Hardware, Precision, resolve
 from hiertool.data.decode import decode
 from hiertool.files import PathLike
 from hiertool.runs import Run
-from hiertool.tables import Row
+from hiertool.text.tables import Row
 from hiertool.workflows.evaluation import image_rows
 from hiertool.workflows.scored import Result, score, select
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hiertool import files, tables
+from hiertool import files
 from hiertool.config.checked import as_flags
 from hiertool.config.settings import BranchSettings, resolve
 from hiertool.console import is_first_process, notice
@@ -16,7 +16,8 @@ from hiertool.errors import InputError
 from hiertool.files import PathLike
 from hiertool.runs import Run
 from hiertool.runs.folder import is_run
-from hiertool.tables import Row
+from hiertool.text import tables
+from hiertool.text.tables import Row
 from hiertool.tree import learn
 from hiertool.tree.write import to_yaml
 from hiertool.workflows.launch import launch, must_launch
@@ -44,7 +45,7 @@ def _add_accuracies(
     rows: list[Row], partitions: list[list[learn.Group]], trunk: Run, similarity: np.ndarray, settings: BranchSettings
 ) -> None:
     from hiertool.engine import device as devices
-    from hiertool.engine.ranks import Ranks
+    from hiertool.engine.processes import Processes
     from hiertool.methods.treecnn import BranchTrainer
     from hiertool.workflows.treecnn_run import for_branches
 
@@ -53,7 +54,7 @@ def _add_accuracies(
         trunk, trunk_images(trunk, settings.data, settings.limit), similarity, for_branches(settings), device
     )
     groups = [everything, *(group for groups in partitions for group in groups)]
-    tried = trainer.train_all(groups, ["val", "test"], Ranks.join(device))
+    tried = trainer.train_all(groups, ["val", "test"], Processes.join(device))
 
     for row, partition in zip(rows, partitions):
         every = [tried[group] for group in partition if len(group) > 1]

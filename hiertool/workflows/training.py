@@ -72,8 +72,8 @@ def _train(method: str, out: PathLike | None, config: PathLike | None, resume: P
     kind = TreeCnnWork if method == "treecnn" else NetworkWork
     several = must_launch(settings)
     work = kind.resumed(run, settings) if run else kind.new(method, settings, tree)
-    ranks = work.ranks()
-    path = run.path if run else ranks.first(lambda: work.create(Path(out) if out else _new_folder(method)).path)
+    processes = work.processes()
+    path = run.path if run else processes.first(lambda: work.create(Path(out) if out else _new_folder(method)).path)
     run = Run.open(path, finished=False)
     try:
         if several:
@@ -82,7 +82,7 @@ def _train(method: str, out: PathLike | None, config: PathLike | None, resume: P
             launch(settings.devices, ["train", method, f"--resume={path}", *changes])
         else:
             with ExitStack() as held:
-                ranks.first(lambda: held.enter_context(run.training()))
+                processes.first(lambda: held.enter_context(run.training()))
                 work.complete(run)
     except (KeyboardInterrupt, OSError):
         notice(f"Stopped. Go on with: hiertool train {method} --resume {path}")

@@ -12,7 +12,7 @@ from hiertool.config.settings import BranchSettings, FlatSettings, TreeCnnSettin
 from hiertool.console import notice
 from hiertool.data import named
 from hiertool.engine import device as devices
-from hiertool.engine.ranks import Ranks
+from hiertool.engine.processes import Processes
 from hiertool.errors import InputError
 from hiertool.methods.building import saved_network
 from hiertool.methods.treecnn import BranchTrainer, TrainedBranch
@@ -84,8 +84,8 @@ class TreeCnnWork:
             settings = settings.model_copy(update={"data": run.manifest.settings["data"]})
         return cls(settings, tree, trunk)
 
-    def ranks(self) -> Ranks:
-        return Ranks.join(devices.choose(self.settings))
+    def processes(self) -> Processes:
+        return Processes.join(devices.choose(self.settings))
 
     def create(self, path: Path) -> Run:
         trunk = self.trunk
@@ -114,11 +114,11 @@ class TreeCnnWork:
         return learn.grouped_tree(trunk.tree, similarity, [groups])
 
     def complete(self, run: Run) -> None:
-        settings, ranks = self.settings, self.ranks()
+        settings, processes = self.settings, self.processes()
         if isinstance(self.trunk, NetworkWork):
             inner = Run.open(run.path / TRUNK, finished=False)
             self.trunk.complete(inner)
-            ranks.first(inner.drop_resume_state)
+            processes.first(inner.drop_resume_state)
         trunk = run.trunk
         similarity = trunk_similarity(trunk, settings.similarity)
         tree = self._grouped(trunk, similarity)
@@ -131,14 +131,14 @@ class TreeCnnWork:
         else:
             images, branching = saved_images(trunk, data=settings.data), settings
         trainer = BranchTrainer(trunk, images, similarity, branching, devices.choose(settings))
-        branches = list(trainer.train_all(groups, ["val"], ranks).values())
+        branches = list(trainer.train_all(groups, ["val"], processes).values())
         kept = [one for one in branches if settings.keep_all_branches or one.is_no_worse]
         notice(f"{len(groups)} groups, {len(branches)} of them with several classes and so a branch; {len(kept)} kept")
         if (after := trainer.accuracy("val", kept)) is not None:
             before = trainer.accuracy("val", [])
             notice(f"On validation, which also picks the branches: {before:.2%} for the trunk, {after:.2%} with them")
-        weights = ranks.share_out(trainer.final_weights, kept)
-        ranks.first(lambda: _finish(run, tree, trainer, kept, weights))
+        weights = processes.divide(trainer.final_weights, kept)
+        processes.first(lambda: _finish(run, tree, trainer, kept, weights))
 
 
 def _finish(

@@ -24,14 +24,14 @@ def _leave() -> None:
 
 
 @dataclass(frozen=True)
-class Ranks:
-    """`Ranks()` is one process on its own, and then nothing here communicates."""
+class Processes:
+    """`Processes()` is one process on its own, and then nothing here communicates."""
 
-    rank: int = 0
-    size: int = 1
+    index: int = 0
+    count: int = 1
 
     @classmethod
-    def join(cls, device: Device) -> "Ranks":
+    def join(cls, device: Device) -> "Processes":
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             return cls()
         if device.where.type == "mps":
@@ -49,21 +49,21 @@ class Ranks:
         return cls(distributed.get_rank(), distributed.get_world_size())
 
     def gather(self, own: Result) -> list[Result]:
-        """Every process's value, in order of rank, in every process."""
-        values: list[Any] = [own] * self.size
-        if self.size > 1:
+        """Every process's value, in their order, in every process."""
+        values: list[Any] = [own] * self.count
+        if self.count > 1:
             distributed.all_gather_object(values, own)
         return values
 
     def first(self, work: Callable[[], Result]) -> Result:
         """Do `work` in the first process alone. The others wait, and get its result."""
-        results: list[Any] = [work() if self.rank == 0 else None]
-        if self.size > 1:
+        results: list[Any] = [work() if self.index == 0 else None]
+        if self.count > 1:
             distributed.broadcast_object_list(results)  # gathering would set aside room for a copy from each
             distributed.barrier()
         return results[0]
 
-    def share_out(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    def divide(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Do `work` on each item in one process only. All get all the results, in order."""
-        shares = self.gather([work(item) for item in items[self.rank :: self.size]])
-        return [shares[index % self.size][index // self.size] for index in range(len(items))]
+        shares = self.gather([work(item) for item in items[self.index :: self.count]])
+        return [shares[index % self.count][index // self.count] for index in range(len(items))]

@@ -1,0 +1,1 @@
+"""Tables and YAML, as people save them."""
