@@ -9,6 +9,8 @@ from hiertool.config.settings import Hardware
 from hiertool.engine.memory import keep_freed_memory
 from hiertool.errors import InputError
 
+CAPS_BELOW_BF16 = ("SSE41", "AVX", "AVX2", "AVX2_VNNI", "AVX2_VNNI_2", "AVX512_CORE", "AVX512_CORE_VNNI")
+
 
 @dataclass(frozen=True)
 class Device:
@@ -41,9 +43,24 @@ class Device:
 
 
 def _has_bf16(where: torch.device) -> bool:
+    """Whether bf16 is native. On a CPU, the caps that users can set on torch's and oneDNN's instructions count."""
     if where.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return where.type == "cpu" and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+        return bool(torch.version.hip) or torch.cuda.get_device_capability(where) >= (8, 0)
+    if where.type != "cpu" or not torch.backends.mkldnn.is_available():
+        return False
+    cap = os.environ.get("ONEDNN_MAX_CPU_ISA", os.environ.get("DNNL_MAX_CPU_ISA", ""))
+    if cap.upper() in CAPS_BELOW_BF16 or torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return False
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def usable_devices() -> list[str]:
+    names = ["cpu"]
+    if torch.cuda.is_available():
+        names += [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if torch.backends.mps.is_available():
+        names.append("mps")
+    return names
 
 
 def choose(hardware: Hardware) -> Device:
@@ -60,5 +77,5 @@ def choose(hardware: Hardware) -> Device:
         torch.backends.cudnn.allow_tf32 = hardware.precision != "fp32"
     elif where.type == "cpu":
         keep_freed_memory()
-    bf16 = hardware.precision == "bf16" or (hardware.precision == "auto" and _has_bf16(where))
+    bf16 = hardware.precision == "bf16" or (hardware.precision != "fp32" and _has_bf16(where))
     return Device(where, torch.bfloat16 if bf16 else torch.float32)
