@@ -10,7 +10,8 @@ import torch
 from helpers import cli, write_images
 from PIL import Image
 
-from hiertool import api, cache
+from hiertool import api
+from hiertool import old_cache as cache
 from hiertool.data import limit, store
 from hiertool.data.decode import decode
 from hiertool.data.transform import NOISE, Augment

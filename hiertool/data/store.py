@@ -8,7 +8,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from hiertool import cache
+from hiertool import old_cache as cache
 from hiertool.console import notice, progress
 from hiertool.data.decode import decode, in_parallel
 from hiertool.runs import Images, Preprocessing

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from torch import Tensor, nn
 
-from hiertool import cache
+from hiertool import old_cache as cache
 from hiertool.backbones.stages import Stage
 from hiertool.console import progress
 from hiertool.data.store import Decoded

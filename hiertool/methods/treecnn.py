@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from hiertool import cache
+from hiertool import old_cache as cache
 from hiertool.backbones import stages
 from hiertool.config.settings import BranchSettings
 from hiertool.console import progress

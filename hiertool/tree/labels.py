@@ -107,7 +107,13 @@ def translate(nodes: np.ndarray, source: Tree, target: Tree, leaf_to_leaf: np.nd
     distinct, inverse = np.unique(nodes, return_inverse=True)
     spans = [leaf_to_leaf[start:stop] for start, stop in source.leaf_ranges(distinct)]
     ends = np.array([[span.min(), span.max()] for span in spans], np.int64).reshape(-1, 2)
-    return target.common_ancestor(ends[:, 0], ends[:, 1])[inverse]
+    found = target.common_ancestor(ends[:, 0], ends[:, 1])
+    # A label above an only child must not become that child: it goes to the ancestor of its name, or to the root.
+    for row in np.flatnonzero(target.is_leaf(found) & ~source.is_leaf(distinct)):
+        found[row] = target.parents[found[row]]
+        while found[row] != ROOT and target.names[found[row]] != source.names[distinct[row]]:
+            found[row] = target.parents[found[row]]
+    return found[inverse]
 
 
 def match_nodes(new: Tree, old: Tree) -> np.ndarray:

@@ -142,9 +142,16 @@ class Tree:
         return np.stack([self.first_leaf[nodes], self.first_leaf[nodes] + self.leaf_counts[nodes]], axis=-1)
 
     def column_ranges(self, nodes: np.ndarray) -> np.ndarray:
-        """(nodes, depth, 2): the columns of each level that a label allows. One column means the level is known."""
+        """(nodes, depth, 2): the columns of each level that a label allows."""
         start, stop = self.leaf_ranges(nodes).T
         return np.stack([self.leaf_to_columns[start], self.leaf_to_columns[stop - 1] + 1], axis=-1)
+
+    def is_leaf(self, nodes: np.ndarray) -> np.ndarray:
+        return self.heights[nodes] == 0
+
+    def known_levels(self, nodes: np.ndarray) -> np.ndarray:
+        """(nodes, depth): whether a label settles each level. A parent never stands for its only child."""
+        return (np.arange(self.depth) < self.depths[nodes, None]) | self.is_leaf(nodes)[:, None]
 
     def common_ancestor(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """The lowest node above both leaves, for arrays of leaves that broadcast."""

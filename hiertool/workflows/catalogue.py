@@ -53,7 +53,7 @@ def presets(name: str | None = None) -> list[Row] | str:
 
 def cache_info() -> Row:
     """Where the cache is, what it holds, and its bound."""
-    from hiertool import cache
+    from hiertool import old_cache as cache
 
     sizes = cache.entry_to_size()
     return {
@@ -66,7 +66,7 @@ def cache_info() -> Row:
 
 def cache_clear() -> Row:
     """Empty the cache, except for what another command is writing. Data sets and runs are not in it."""
-    from hiertool import cache
+    from hiertool import old_cache as cache
 
     cache.trim(-1)
     shutil.rmtree(cache.folder() / cache.COMPILED, ignore_errors=True)

@@ -1,0 +1,18 @@
+"""The cache: a row for each image under a key, in checked shards, bounded in size, and safe to share."""
+
+from hiertool.cache.entries import Arrays, Rows, arrays, blob, key, rows
+from hiertool.cache.place import COMPILED, clear, folder, limit_bytes, shard_to_size
+
+__all__ = [
+    "COMPILED",
+    "Arrays",
+    "Rows",
+    "arrays",
+    "blob",
+    "clear",
+    "folder",
+    "key",
+    "limit_bytes",
+    "rows",
+    "shard_to_size",
+]
