@@ -1,8 +1,9 @@
 """Reading users' text, and writing files whole or not at all."""
 
 import os
+import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -32,8 +33,34 @@ def read_text(source: PathLike) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def output_path(target: PathLike, suffixes: tuple[str, ...] = ()) -> Path:
-    """Check, before any work, that a result can be written to `target`."""
+def _check_is_no_input(path: Path, inputs: Iterable[PathLike]) -> None:
+    """Files are compared by device and inode, so that no link and no other spelling hides one."""
+    own = path.stat()
+    above = [folder.stat() for folder in {*path.resolve().parents, *path.parent.resolve().joinpath("_").parents}]
+    for name in inputs:
+        try:
+            found = os.stat(name)
+        except (OSError, ValueError):  # a data set's name, or a file that is gone
+            continue
+        if os.path.samestat(own, found):
+            raise InputError(f"Writing {path} would replace {name}, which this command reads. Choose another name.")
+        if stat.S_ISDIR(found.st_mode) and any(os.path.samestat(found, folder) for folder in above):
+            raise InputError(f"{path} is a file in {name}, which this command reads. Write it somewhere else.")
+
+
+def output_path(
+    target: PathLike,
+    suffixes: tuple[str, ...] = (),
+    *,
+    inputs: Iterable[PathLike] = (),
+    edited: bool = False,
+    force: bool = False,
+) -> Path:
+    """Check, before any work, that a result can be written to `target`, and that nothing is lost by it.
+
+    `inputs` are the files and folders that the command reads; they are gone through only if `target` exists.
+    An `edited` file is a tree or a manifest, and replaces another only with `force`.
+    """
     path = Path(target)
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
@@ -41,11 +68,18 @@ def output_path(target: PathLike, suffixes: tuple[str, ...] = ()) -> Path:
         raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
     if suffixes and path.suffix.lower() not in suffixes:
         raise InputError(f"Cannot write {path}: the name must end in {' or '.join(suffixes)}.")
+    if not path.is_file():  # it is new, or a device or pipe
+        return path
+    _check_is_no_input(path, inputs)
+    if (path.resolve().parent / "run.json").is_file():
+        raise InputError(f"{path} is a file in a run, which is never overwritten. Choose another name.")
+    if edited and not force:
+        raise InputError(f"{path} exists, and may have been edited. Choose another name, or pass --force.")
     return path
 
 
-def plot_path(target: PathLike | None) -> Path | None:
-    return output_path(target, (".png", ".svg", ".pdf")) if target else None
+def plot_path(target: PathLike | None, *, inputs: Iterable[PathLike] = ()) -> Path | None:
+    return output_path(target, (".png", ".svg", ".pdf"), inputs=inputs) if target else None
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from PIL import Image
 from hiertool import api
 from hiertool import old_cache as cache
 from hiertool.data import limit, store
-from hiertool.data.decode import decode
+from hiertool.data.decode import PixelFormat, decode
 from hiertool.data.transform import NOISE, Augment
 from hiertool.runs import Preprocessing
 from hiertool.workflows.inputs import Inputs
@@ -39,7 +39,7 @@ ORANGE = (200, 100, 50)
 )
 def test_an_image_decodes_to_what_a_viewer_shows(name, image, expected):
     image.save(name)
-    assert np.abs(decode(name, 8, 3) - np.array(expected)).max() <= 3
+    assert np.abs(decode(name, PixelFormat(8, 3)) - np.array(expected)).max() <= 3
 
 
 def test_exif_rotation_is_applied():
@@ -48,7 +48,7 @@ def test_exif_rotation_is_applied():
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(np.rot90(upright)).save("turned.jpg", exif=exif)
-    pixels = decode("turned.jpg", 8, 3)
+    pixels = decode("turned.jpg", PixelFormat(8, 3))
     assert pixels[0].min() > 240 and pixels[-1].max() < 15
 
 
@@ -56,11 +56,11 @@ def test_unreadable_files_give_their_reason(monkeypatch):
     Image.effect_noise((200, 200), 50).save("whole.jpg")
     Path("cut.jpg").write_bytes(Path("whole.jpg").read_bytes()[:3000])
     Path("empty.jpg").touch()
-    assert "truncated" in decode("cut.jpg", 8, 3)
-    assert "empty" in decode("empty.jpg", 8, 3)
-    assert "No such file" in decode("gone.jpg", 8, 3)
+    assert "truncated" in decode("cut.jpg", PixelFormat(8, 3))
+    assert "empty" in decode("empty.jpg", PixelFormat(8, 3))
+    assert "No such file" in decode("gone.jpg", PixelFormat(8, 3))
     monkeypatch.setattr(limit, "MAX_PIXELS", 10_000)
-    assert "10,000 pixels" in decode("whole.jpg", 8, 3)
+    assert "10,000 pixels" in decode("whole.jpg", PixelFormat(8, 3))
 
 
 def test_the_cache_notices_changed_added_and_removed_images(capsys):

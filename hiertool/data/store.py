@@ -10,7 +10,8 @@ import numpy as np
 
 from hiertool import old_cache as cache
 from hiertool.console import notice, progress
-from hiertool.data.decode import decode, in_parallel
+from hiertool.data.decode import PixelFormat, decode
+from hiertool.data.parallel import in_parallel
 from hiertool.runs import Images, Preprocessing
 
 CHUNK = 64
@@ -76,7 +77,7 @@ class Decoded:
 
 def load(images: Images, size: int, channels: int) -> Decoded:
     """Decode the images, or find them in the cache. Those that cannot be read are named."""
-    read = partial(decode, size=size, channels=channels)
+    read = partial(decode, format=PixelFormat(size, channels))
     paths, shape = images.paths, (-1, size, size, channels)
 
     def produce() -> Iterator[cache.Arrays]:

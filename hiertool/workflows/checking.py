@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from hiertool.console import progress
-from hiertool.data.decode import decode, in_parallel
+from hiertool.data.decode import PixelFormat, decode
 from hiertool.data.listing import Listing, read_listing
+from hiertool.data.parallel import in_parallel
 from hiertool.errors import InputError
 from hiertool.files import PathLike
 from hiertool.runs.images import SPLITS, full_paths
@@ -26,7 +27,7 @@ PROBLEMS = ("unreadable", "unknown_labels", "duplicates", "groups_across_splits"
 
 def _content(path: str) -> bytes | str:
     """A digest of the picture, so that copies match whatever their file format; or why there is none."""
-    pixels = decode(path, COMPARED_SIDE, 3)
+    pixels = decode(path, PixelFormat(COMPARED_SIDE, 3))
     return pixels if isinstance(pixels, str) else hashlib.sha256(pixels.tobytes()).digest()
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from hiertool import files
 from hiertool.config.settings import Hardware
-from hiertool.data.decode import decode
+from hiertool.data.decode import PixelFormat, decode
 from hiertool.errors import HiertoolError, InputError
 from hiertool.files import PathLike
 from hiertool.runs import Run
@@ -51,7 +51,7 @@ def _samples(run: Run) -> np.ndarray:
     shape, paths = run.manifest.preprocessing, run.images.paths
     blocks = np.random.default_rng(0).integers(0, 256, (3, 6, 6, 3), np.uint8)
     sources = [*blocks, *paths[:: max(1, len(paths) // CHECKED_IMAGES)]]
-    decoded = (decode(source, shape.decode_size, shape.channels) for source in sources)
+    decoded = (decode(source, PixelFormat(shape.decode_size, shape.channels)) for source in sources)
     return np.stack([pixels for pixels in decoded if not isinstance(pixels, str)])
 
 

@@ -35,7 +35,7 @@ def _ending_with_parent() -> Callable[[], object] | None:
 
 def launch(devices: int, arguments: list[str]) -> None:
     """Run a hiertool command under torchrun, and wait for it."""
-    from hiertool.data.decode import cores
+    from hiertool.data.parallel import cores
 
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     environment = {"OMP_NUM_THREADS": str(max(1, cores() // devices))} | dict(os.environ)

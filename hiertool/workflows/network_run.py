@@ -118,7 +118,7 @@ class NetworkWork:
         _check(method, settings, inputs.tree)
         settings = _with_absolute_paths(settings, inputs.listing.source, earlier)
 
-        side, grey = survey(full_paths(inputs.listing.root, inputs.listing.files))
+        side, grey, _ = survey(full_paths(inputs.listing.root, inputs.listing.files))
         settings, backbone = recipe.choose_model(settings, side, grey)
         inherited = earlier and earlier.manifest.preprocessing
         stored, size, channels = recipe.input_shape(settings, backbone, side, grey)

@@ -11,7 +11,8 @@ from PIL import Image
 
 from hiertool.config.settings import Hardware, Precision, resolve
 from hiertool.console import notice
-from hiertool.data.decode import Source, decode, in_parallel
+from hiertool.data.decode import PixelFormat, Source, decode
+from hiertool.data.parallel import in_parallel
 from hiertool.errors import InputError, some
 from hiertool.files import STDIN, PathLike
 from hiertool.runs import Run
@@ -84,7 +85,7 @@ class Predictor:
 
         def read(source: Source) -> tuple[str | None, np.ndarray | str]:
             name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-            return name, decode(source, shape.decode_size, shape.channels)
+            return name, decode(source, PixelFormat(shape.decode_size, shape.channels))
 
         decoded = chain.from_iterable(in_parallel(read, _expanded(images), DECODE_CHUNK))  # starts before torch loads
         model, size = self._model(answerer.exit_level)

@@ -9,7 +9,7 @@ from PIL import Image
 
 from hiertool import files
 from hiertool.config.settings import Hardware, Precision, resolve
-from hiertool.data.decode import decode
+from hiertool.data.decode import PixelFormat, decode
 from hiertool.files import PathLike
 from hiertool.runs import Run
 from hiertool.text.tables import Row
@@ -26,7 +26,7 @@ def _worst_mistakes(result: Result) -> list[Row]:
     order = np.lexsort((-scored.paths.probabilities[:, -1], -scored.distances[:, 0]))
     mistakes = []
     for index in order[scored.leaf_hits[order] == 0][:MISTAKES]:
-        if not isinstance(pixels := decode(rows[index]["file"], THUMBNAIL_SIDE, 3), str):
+        if not isinstance(pixels := decode(rows[index]["file"], PixelFormat(THUMBNAIL_SIDE, 3)), str):
             Image.fromarray(pixels).save(jpeg := io.BytesIO(), "JPEG", quality=80)
             # The page is made to be passed on, so it names a file without the folders above the data.
             file = result.images.files[index]
