@@ -1,0 +1,1 @@
+"""A network, its encoder and runtimes, and a finished run as one model."""

@@ -1,0 +1,180 @@
+"""Rewriting an ONNX graph to work in 8-bit integers, with standard operators that ONNX Runtime fuses as it loads.
+
+A transformer's linear layers find their input's range anew for each image. A convolutional network's ranges are fixed
+from a sample, so that its maps stay in integers from layer to layer.
+"""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from hiertool.model.runtime import ONE_AT_A_TIME, Session
+
+# Without VNNI, a processor adds two products of a byte and a weight in 16 bits: 2 * 255 * 64 just fits.
+LARGEST_WEIGHT = 64
+KEEPS_RANGE = ("MaxPool",)
+BETWEEN_CONVOLUTIONS = ("Add", "Concat", "Relu", "Clip", *KEEPS_RANGE)
+
+
+class _Graph:
+    """A graph that is being rewritten, one node after another."""
+
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self.graph, self.old_nodes = graph, list(graph.node)
+        self.nodes: list[onnx.NodeProto] = []
+        self.name_to_constant = {tensor.name: tensor for tensor in graph.initializer}
+        for node in graph.node:  # the exporter writes equal weights once, and the rest as identities
+            if node.op_type == "Identity" and node.input[0] in self.name_to_constant:
+                self.name_to_constant[node.output[0]] = self.name_to_constant[node.input[0]]
+
+    def weight_shape(self, node: onnx.NodeProto) -> tuple[int, ...]:
+        """Empty unless the node's second input is a constant."""
+        weight = self.name_to_constant.get(node.input[1])
+        return tuple(weight.dims) if weight else ()
+
+    def array(self, name: str) -> np.ndarray:
+        return numpy_helper.to_array(self.name_to_constant[name])
+
+    def constant(self, array: Any) -> str:
+        name = f"int8.constant{len(self.graph.initializer)}"
+        self.graph.initializer.append(numpy_helper.from_array(np.asarray(array), name))
+        return name
+
+    def add(self, operator: str, *inputs: str, output: str = "", **attributes: Any) -> str:
+        output = output or f"int8.value{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, inputs, [output], **attributes))
+        return output
+
+    def finish(self) -> None:
+        """Put the new nodes in place, without the nodes and weights that nothing reads any more."""
+        needed, kept = {output.name for output in self.graph.output}, []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.output):
+                needed.update(node.input)
+                kept.append(node)
+        weights = [tensor for tensor in self.graph.initializer if tensor.name in needed]
+        self.graph.CopyFrom(
+            helper.make_graph(kept[::-1], self.graph.name, self.graph.input, self.graph.output, weights)
+        )
+
+
+def _rounded(weight: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    """Integers, and a scale for each output channel, which lies along `axis`."""
+    others = tuple(other for other in range(weight.ndim) if other != axis)
+    largest = np.abs(weight).max(others, keepdims=True)
+    scale = np.maximum(largest, 1e-4 * largest.max() + 1e-12) / LARGEST_WEIGHT  # a dead channel's bias must still fit
+    return np.rint(weight / scale).astype(np.int8), scale.ravel()
+
+
+def _quantise_linear_layers(graph: _Graph) -> None:
+    for node in graph.old_nodes:
+        if node.op_type != "MatMul" or len(graph.weight_shape(node)) != 2:
+            graph.nodes.append(node)
+            continue
+        integers, weight_scale = _rounded(graph.array(node.input[1]), axis=1)
+        x, scale, zero = (f"{node.output[0]}.{part}" for part in ("input", "scale", "zero"))
+        graph.nodes.append(helper.make_node("DynamicQuantizeLinear", [node.input[0]], [x, scale, zero]))
+        sums = graph.add("MatMulInteger", x, graph.constant(integers), zero)
+        scales = graph.add("Mul", scale, graph.constant(weight_scale))
+        graph.add("Mul", graph.add("Cast", sums, to=TensorProto.FLOAT), scales, output=node.output[0])
+
+
+def _is_convolution(graph: _Graph, node: onnx.NodeProto) -> bool:
+    is_fixed = all(name in graph.name_to_constant for name in node.input[1:])
+    return node.op_type == "Conv" and is_fixed and len(graph.weight_shape(node)) == 4
+
+
+def _integer_maps(graph: _Graph) -> list[str]:
+    """The values to hold in integers: what convolutions read and write, and what is simply made from those."""
+    readers: dict[str, list[str]] = {output.name: ["output"] for output in graph.graph.output}
+    for node in graph.old_nodes:
+        for name in node.input:
+            readers.setdefault(name, []).append(node.op_type)
+    maps: dict[str, None] = {}
+    for node in graph.old_nodes:
+        data = node.input[:1] if node.op_type == "Clip" else node.input
+        if _is_convolution(graph, node):
+            maps |= dict.fromkeys([node.input[0], node.output[0]])
+        elif node.op_type in BETWEEN_CONVOLUTIONS and all(name in maps for name in data):
+            maps[node.output[0]] = None
+    # Rounding after a ReLU does the ReLU's work too, and spends no integers on what it removes.
+    return [name for name in maps if readers.get(name) not in (["Relu"], ["Clip"])]
+
+
+def _ranges(model: onnx.ModelProto, names: list[str], sample: np.ndarray) -> dict[str, tuple[float, float]]:
+    """The lowest and highest value of each named map over the sample, widened to include zero."""
+    probe = onnx.ModelProto()
+    probe.CopyFrom(model)
+    probe.graph.ClearField("output")
+    for name in names:
+        for operator in ("ReduceMin", "ReduceMax"):
+            probe.graph.node.append(helper.make_node(operator, [name], [f"{name}.{operator}"]))
+            probe.graph.output.append(helper.make_tensor_value_info(f"{name}.{operator}", TensorProto.FLOAT, None))
+    found = Session(probe.SerializeToString())(sample)
+    return {name: (min(low.min(), 0), max(high.max(), 0)) for name, low, high in zip(names, found[::2], found[1::2])}
+
+
+def _with_integer_weights(graph: _Graph, convolution: onnx.NodeProto, input_scale: float) -> None:
+    integers, scale = _rounded(graph.array(convolution.input[1]), axis=0)
+    zeros = graph.constant(np.zeros(len(scale), np.int8))
+    convolution.input[1] = graph.add("DequantizeLinear", graph.constant(integers), graph.constant(scale), zeros, axis=0)
+    if len(convolution.input) > 2:
+        scale = (scale * input_scale).astype(np.float32)
+        bias = np.rint(graph.array(convolution.input[2]) / scale).clip(-(2**30), 2**30).astype(np.int32)
+        convolution.input[2] = graph.add("DequantizeLinear", graph.constant(bias), graph.constant(scale), axis=0)
+
+
+def _quantise_convolutions(graph: _Graph, name_to_range: dict[str, tuple[float, float]]) -> None:
+    name_to_scale: dict[str, float] = {}
+    name_to_rounded: dict[str, str] = {}
+
+    def round_map(name: str) -> None:
+        low, high = name_to_range[name]
+        name_to_scale[name] = scale = max(high - low, 1e-6) / 255
+        grid = graph.constant(np.float32(scale)), graph.constant(np.uint8(round(-low / scale)))
+        name_to_rounded[name] = graph.add("DequantizeLinear", graph.add("QuantizeLinear", name, *grid), *grid)
+
+    for found in graph.graph.input:
+        if found.name in name_to_range:
+            round_map(found.name)
+    for node in graph.old_nodes:
+        if node.op_type in KEEPS_RANGE and node.input[0] in name_to_range and node.output[0] in name_to_range:
+            name_to_range[node.output[0]] = name_to_range[node.input[0]]
+        if _is_convolution(graph, node):
+            _with_integer_weights(graph, node, name_to_scale[node.input[0]])
+        node.input[:] = [name_to_rounded.get(name, name) for name in node.input]
+        graph.nodes.append(node)
+        for name in node.output:
+            if name in name_to_range:
+                round_map(name)
+    for output in graph.graph.output:  # reading the map before it is rounded would keep its layer in fp32
+        if output.name in name_to_rounded:
+            _swap_names(graph, output.name, name_to_rounded[output.name])
+
+
+def _swap_names(graph: _Graph, first: str, second: str) -> None:
+    swaps = {first: second, second: first}
+    for node in graph.nodes:
+        node.input[:] = [swaps.get(name, name) for name in node.input]
+        node.output[:] = [swaps.get(name, name) for name in node.output]
+
+
+def quantise(model: onnx.ModelProto, sample: np.ndarray) -> bool:
+    """Round the kind of layer that holds most of the weights, in place. False if there is neither kind."""
+    graph = _Graph(model.graph)
+    linear = [graph.weight_shape(node) for node in graph.old_nodes if node.op_type == "MatMul"]
+    linear_size = sum(np.prod(shape) for shape in linear if len(shape) == 2)
+    convolution_size = sum(
+        np.prod(graph.weight_shape(node)) for node in graph.old_nodes if _is_convolution(graph, node)
+    )
+    if linear_size > convolution_size:
+        _quantise_linear_layers(graph)
+        model.metadata_props.add(key=ONE_AT_A_TIME, value="true")
+    elif convolution_size:
+        _quantise_convolutions(graph, _ranges(model, _integer_maps(graph), sample))
+    else:
+        return False
+    graph.finish()
+    return True
