@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 LOG_EVERY_SECONDS = 30
-# Control characters, those that reorder a line, and the surrogates that stand for a file name's undecodable bytes.
-UNSHOWABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Control characters, line breaks, and the surrogates that stand for a file name's undecodable bytes.
+UNSHOWABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def _escape(match: re.Match[str]) -> str:

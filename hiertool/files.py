@@ -11,6 +11,14 @@ from hiertool.errors import InputError
 
 PathLike = str | os.PathLike[str]
 STDIN = "-"
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".avif", ".heic", ".heif"),
+    *(".hif", ".ppm", ".pgm", ".pbm"),
+)
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
 
 
 def describe(source: PathLike) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hiertool import cache
 from hiertool.console import progress
-from hiertool.data.decode import in_parallel
+from hiertool.data.parallel import in_parallel
 from hiertool.data.table import NO_ID
 
 CHUNK = 1024

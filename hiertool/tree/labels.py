@@ -20,6 +20,12 @@ def join_path(path: NamePath) -> str:
     return SEPARATOR.join(name.replace(">", r"\>") for name in path)
 
 
+def is_within(short: NamePath, long: NamePath) -> bool:
+    """Whether a path is another with some of its groups left out, so that the two do not disagree."""
+    remaining = iter(long)
+    return short[-1] == long[-1] and all(name in remaining for name in short)
+
+
 class Labels:
     """Looks up labels in a tree. A label is a whole path, or the end of one: a bare name at the least."""
 
