@@ -1,52 +1,56 @@
-"""The training loop, on tasks that know nothing of trees."""
+"""The training loop, on modules that know nothing of trees."""
 
 import copy
+import json
+import logging
+import os
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from torch import nn
+from toys import PLAN, Toy, X, device, trained
 
 from hiertool import HiertoolError
-from hiertool.config.settings import Hardware
 from hiertool.engine import feed, inference, muon
+from hiertool.engine.arrays import to_array
 from hiertool.engine.checkpoint import Checkpoint
-from hiertool.engine.device import choose
 from hiertool.engine.feed import Feed
-from hiertool.engine.fit import ALONE, Plan, fit
-from hiertool.engine.small_maps import quick_gradients
+from hiertool.engine.fit import fit
 from hiertool.engine.step import Optimiser, Step
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-X = np.random.default_rng(0).normal(size=(33, 2, 4, 4)).astype(np.float32)
-PLAN = Plan(
-    4,
-    16,
-    0,
-    Optimiser("adamw", 0.01),
-    lambda step: [0.05 if step < 5 else 0.01, *([1.0, 0.0] if step < 7 else [0.2, 0.8])],
-)
+
+class Lazy:
+    """As little of an array as the cache's rows offer."""
+
+    def __init__(self, array):
+        self._array, self.shape, self.dtype = array, array.shape, array.dtype
+
+    def __len__(self):
+        return len(self._array)
+
+    def __getitem__(self, rows):
+        return self._array[rows].copy()
 
 
-class Toy(nn.Module):
-    def __init__(self, dropout=0.0):
-        super().__init__()
-        torch.manual_seed(0)
-        layers = nn.Conv2d(2, 4, 3, bias=False), nn.BatchNorm2d(4), nn.Dropout(dropout), nn.Flatten(), nn.Linear(16, 2)
-        self.net = nn.Sequential(*layers)
+def stopped_after_epoch_1(path):
+    def stop(history):
+        raise KeyboardInterrupt
 
-    def forward(self, x, noise, controls):
-        return ((self.net(x) - x.mean((2, 3))).square().mean(0) * controls).sum()
+    with pytest.raises(KeyboardInterrupt):
+        trained(Toy(0.3), resume_file=path, report=stop)
+    return path
 
 
-def device(name="cpu"):
-    return choose(Hardware(device=name, precision="fp32"))
-
-
-def trained(task, plan=PLAN, where="cpu", **options):
-    fit(task, Feed([X], device(where)), plan, **options)
-    return task.state_dict()
+def resumed(path):
+    """The weights, and the epochs that were trained to reach them."""
+    epochs = []
+    return trained(Toy(0.3), resume_file=path, report=lambda history: epochs.append(len(history))), epochs
 
 
 @pytest.mark.parametrize(
@@ -59,7 +63,7 @@ def trained(task, plan=PLAN, where="cpu", **options):
 def test_a_step_equals_a_plain_one_across_changes_of_rate_and_weights(kind, reference):
     ours, plain, x = Toy(), Toy(), torch.from_numpy(X)
     device().place(ours)
-    step, optimiser = Step(ours, Optimiser(kind, 0.0), device(), ALONE, graph=False), reference(plain.parameters())
+    step, optimiser = Step(ours, Optimiser(kind, 0.0), device()), reference(plain.parameters())
     fresh = copy.deepcopy(step.state())
     step([x, x, torch.tensor([0.5, 1, 1])])
     step.restore(fresh)  # as after a graph's warm-up
@@ -73,22 +77,23 @@ def test_a_step_equals_a_plain_one_across_changes_of_rate_and_weights(kind, refe
 
 
 @pytest.mark.parametrize("kind", ["sgd", "adamw", "muon"])
-def test_a_resumed_fit_equals_an_unbroken_one_and_ends_at_its_best_epoch(kind, tmp_path):
-    plan, states, task = replace(PLAN, optimiser=Optimiser(kind, 0.01)), [], Toy(0.3)
+def test_a_resumed_fit_equals_an_unbroken_one_and_ends_at_its_best_epoch(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr("hiertool.engine.fit.CHECKPOINT_SECONDS", 0)
+    plan, states, module = replace(PLAN, optimiser=Optimiser(kind, 0.01)), [], Toy(0.3)
 
     def scoring(*scores):
         remaining = iter(scores)
         return lambda: {"score": next(remaining)}
 
     unbroken = trained(
-        task, plan, validate=scoring(1, 2, 5, 3), report=lambda _: states.append(copy.deepcopy(task.state_dict()))
+        module, plan, validate=scoring(1, 2, 5, 3), report=lambda _: states.append(copy.deepcopy(module.state_dict()))
     )
     torch.testing.assert_close(unbroken, states[2], atol=0, rtol=0)
     for scores in ((1, 2), (5,)):
         with pytest.raises(StopIteration):
             trained(Toy(0.3), plan, validate=scoring(*scores), resume_file=tmp_path / "state")
-    resumed = trained(Toy(0.3), plan, validate=scoring(3), resume_file=tmp_path / "state")
-    torch.testing.assert_close(resumed, unbroken, atol=0, rtol=0)
+    again = trained(Toy(0.3), plan, validate=scoring(3), resume_file=tmp_path / "state")
+    torch.testing.assert_close(again, unbroken, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("shape", [(4, 18), (18, 4)])
@@ -101,10 +106,10 @@ def test_muon_orthogonalises_as_the_svd_does(shape):
 
 
 def test_a_muon_step_turns_filters_downhill_by_its_rate_and_keeps_their_length():
-    task, x = Toy(), torch.from_numpy(X)
-    filters = task.net[0].weight
+    module, x = Toy(), torch.from_numpy(X)
+    filters = module.net[0].weight
     before = filters.detach().clone()
-    Step(task, Optimiser("muon", 0.5), device(), ALONE, graph=False)([x, x, torch.tensor([0.01, 1, 1])])
+    Step(module, Optimiser("muon", 0.5), device())([x, x, torch.tensor([0.01, 1, 1])])
     assert filters.norm().item() == pytest.approx(before.norm().item())
     assert ((filters - before).norm() / before.norm()).item() == pytest.approx(0.01, rel=0.02)
     assert torch.cosine_similarity((before - filters).flatten(), filters.grad.flatten(), 0) > 0.5
@@ -119,15 +124,6 @@ def test_a_diverged_fit_stops_and_keeps_its_last_good_state(tmp_path):
     assert len(kept.history) == 1 and all(tensor.isfinite().all() for tensor in kept.state.values())
 
 
-def test_running_out_of_memory_names_the_flag():
-    class Greedy(Toy):
-        def forward(self, *batch):
-            raise torch.OutOfMemoryError("CUDA out of memory")
-
-    with pytest.raises(HiertoolError, match="--batch-size"):
-        trained(Greedy())
-
-
 def test_inference_halves_a_batch_that_does_not_fit():
     def forward(x):
         if len(x) > 5:
@@ -140,21 +136,21 @@ def test_inference_halves_a_batch_that_does_not_fit():
 def test_streamed_data_trains_to_the_same_weights_as_resident(monkeypatch):
     resident = trained(Toy())
     monkeypatch.setattr(feed, "RESIDENT_BYTES", 0)
-    assert Feed([X], device()).resident is None
-    torch.testing.assert_close(trained(Toy()), resident, atol=0, rtol=0)
+    module, streamed = Toy(), Feed([Lazy(X)], device())
+    fit(module, streamed, PLAN)
+    assert streamed.resident is None
+    torch.testing.assert_close(module.state_dict(), resident, atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("bias", [True, False])
-def test_the_quick_gradients_on_small_maps_are_the_ordinary_ones(bias):
-    torch.manual_seed(0)
-    layer, x = nn.Conv2d(5, 64, 3, padding=1, bias=bias), torch.randn(4, 5, 2, 3, requires_grad=True)
-    seed, inputs = torch.randn(4, 64, 2, 3), [x, *layer.parameters()]
-    with quick_gradients(layer, choose(Hardware(device="cpu", precision="bf16"))):
-        quick = layer(x)
-    plain = layer(x)
-    assert (quick.dtype, plain.dtype) == (torch.bfloat16, torch.float32)
-    results = ([y.float(), *torch.autograd.grad(y, inputs, seed)] for y in (quick, plain))
-    torch.testing.assert_close(*results, atol=0.1, rtol=0.02)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.uint8])
+def test_a_feed_streams_its_first_pass_and_keeps_the_rows_for_later_ones(dtype):
+    values, rows, order = torch.arange(40).view(10, 4).to(dtype), np.array([7, 1, 2, 9, 4]), np.array([4, 0, 3, 1, 2])
+    source = Feed([Lazy(to_array(values))], device(), rows)
+    for is_resident in (False, True):
+        batches = [batch for (batch,) in source.batches(order, 2)]
+        assert [len(batch) for batch in batches] == [2, 2, 1]
+        torch.testing.assert_close(torch.cat(batches), values[rows[order]])
+        assert (source.resident is not None) == is_resident
 
 
 def test_batchnorm_is_folded_only_where_that_changes_nothing():
@@ -171,21 +167,112 @@ def test_batchnorm_is_folded_only_where_that_changes_nothing():
         assert sum(isinstance(child, nn.BatchNorm2d) for child in fast.modules()) == norms_left
 
 
-@pytest.mark.gpu
-@needs_gpu
-@pytest.mark.parametrize("kind", ["sgd", "adamw", "muon"])
-def test_graph_and_eager_training_agree_across_changes_of_rate_and_weights(kind, capsys):
-    plans = [replace(PLAN, optimiser=Optimiser(kind, 0.01), graph=graph) for graph in (True, False)]
-    torch.testing.assert_close(*(trained(Toy(), plan, "cuda") for plan in plans), atol=1e-4, rtol=1e-3)
-    assert "eagerly" not in capsys.readouterr().err
+DAMAGES = {
+    "empty": lambda data: b"",
+    "cut": lambda data: data[:-40],
+    "all zeros": lambda data: bytes(len(data)),
+    "zeros at the end": lambda data: data[:-200] + bytes(200),
+    "one bit": lambda data: data[:-50] + bytes([data[-50] ^ 1]) + data[-49:],
+    "its history": lambda data: data.replace(b'epoch\\": 1', b'epoch\\": 3'),
+    "its checksum's name": lambda data: data.replace(b"checksum", b"checksun"),
+}
 
 
-@pytest.mark.gpu
-@needs_gpu
-def test_a_model_that_cannot_be_captured_runs_eagerly_and_says_so(capsys):
-    class Peeking(Toy):
-        def forward(self, x, noise, controls):
-            return super().forward(x, noise, controls) * (x.abs().sum().item() > 0)
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_resume_file_is_named_and_training_starts_again(damage, tmp_path, capsys):
+    path = stopped_after_epoch_1(tmp_path / "resume.safetensors")
+    path.write_bytes(DAMAGES[damage](path.read_bytes()))
+    weights, epochs = resumed(path)
+    assert epochs == [1, 2, 3, 4]
+    assert f"{path} is damaged" in capsys.readouterr().err
+    torch.testing.assert_close(weights, trained(Toy(0.3)), atol=0, rtol=0)
 
-    torch.testing.assert_close(trained(Peeking(), where="cuda"), trained(Toy(), where="cuda"), atol=1e-4, rtol=1e-3)
-    assert "eagerly" in capsys.readouterr().err
+
+def test_a_resume_file_of_the_first_format_goes_on(tmp_path):
+    path = stopped_after_epoch_1(tmp_path / "state")
+    saved = Checkpoint.read(path)
+    tensors = {name.replace("module/", "task/"): tensor for name, tensor in saved.state.items()}
+    safetensors.torch.save_file(tensors, path, {"history": json.dumps(saved.history)})
+    weights, epochs = resumed(path)
+    assert epochs == [2, 3, 4]
+    torch.testing.assert_close(weights, trained(Toy(0.3)), atol=0, rtol=0)
+
+
+def test_a_resume_file_of_another_model_is_not_used(tmp_path, capsys):
+    path = stopped_after_epoch_1(tmp_path / "state")
+    weights = trained(Toy(norm=False), resume_file=path)
+    assert "does not fit this model" in capsys.readouterr().err
+    torch.testing.assert_close(weights, trained(Toy(norm=False)), atol=0, rtol=0)
+
+
+def test_quick_epochs_are_not_each_saved_but_the_first_is(tmp_path, monkeypatch):
+    monkeypatch.setattr("hiertool.engine.fit.CHECKPOINT_SECONDS", 600)
+    trained(Toy(), resume_file=tmp_path / "state")
+    assert len(Checkpoint.read(tmp_path / "state").history) == 1
+
+
+def host_settings():
+    cudnn = torch.backends.cudnn
+    flags = cudnn.benchmark, cudnn.allow_tf32, torch._dynamo.config.suppress_errors, logging.root.manager.disable
+    return flags, dict(os.environ), torch.get_rng_state().tolist()
+
+
+@pytest.mark.parametrize("fails_in", ["nothing", "forward", "backward"])
+def test_compiling_gives_the_same_weights_and_its_failure_one_notice(fails_in, monkeypatch, capfd):
+    from functorch.compile import make_boxed_func
+    from torch._dynamo.backends.common import aot_autograd
+
+    folders = []
+
+    def compiler(direction):
+        def compile_graph(graph, inputs):
+            folders.append(os.environ["TORCHINDUCTOR_CACHE_DIR"])
+            if direction == fails_in:
+                logging.getLogger("torch._inductor").error("a long\nreport")
+                raise OSError("no compiler\nand many more lines")
+            return make_boxed_func(graph.forward)
+
+        return compile_graph
+
+    backend = aot_autograd(fw_compiler=compiler("forward"), bw_compiler=compiler("backward"))
+    compile_with = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda module, **options: compile_with(module, backend=backend, **options))
+    monkeypatch.delenv("TORCHINDUCTOR_CACHE_DIR", raising=False)
+    torch.compiler.reset()
+    module, expected = Toy(), trained(Toy())
+    before = host_settings()
+    torch.testing.assert_close(trained(module, replace(PLAN, compile=True)), expected, atol=1e-4, rtol=1e-3)
+    assert host_settings() == before
+    assert set(folders) == {str(Path(os.environ["HIERTOOL_CACHE"], "compiled"))}
+    lines = capfd.readouterr().err.splitlines()
+    assert len(lines) == (0 if fails_in == "nothing" else 1)
+    assert all("could not be compiled" in line and "no compiler" in line for line in lines)
+
+
+NARROW_AND_STRIDED = """
+import copy, sys, types
+import numpy as np, torch
+from hiertool.engine.device import choose
+from hiertool.engine.feed import Feed
+from hiertool.engine.fit import Optimiser, Plan, fit
+
+class Module(torch.nn.Conv2d):
+    def forward(self, x, *rest):
+        return super().forward(x.contiguous(memory_format=torch.channels_last)).square().mean()
+
+device = choose(types.SimpleNamespace(device="cpu", precision="auto"))
+assert device.dtype == torch.float32
+for channels, stride in ((1, 2), (3, 2), (7, 3)):
+    ours, x = Module(channels, 48, 1, stride), torch.randn(16, channels, 64, 64)
+    plain = copy.deepcopy(ours).double()  # which oneDNN leaves to torch
+    plain(x.double()).backward()
+    fit(ours, Feed([x.numpy()], device), Plan(1, 16, 0, Optimiser("sgd", 0), lambda step: [1.0]))
+    torch.testing.assert_close(ours.weight, (plain.weight - 1.9 * plain.weight.grad).float())
+    assert ours.stride == plain.stride and not ours._forward_pre_hooks
+assert "torch._dynamo" not in sys.modules
+"""
+
+
+def test_with_avx2_alone_a_narrow_strided_convolution_trains_in_fp32_and_no_compiler_is_imported():
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    subprocess.run([sys.executable, "-c", NARROW_AND_STRIDED], env=environment, check=True, timeout=300)

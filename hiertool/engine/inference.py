@@ -71,7 +71,8 @@ def optimised(module: nn.Module, input_shape: tuple[int, ...], device: Device) -
     """A copy of `module` for inference alone. It takes and gives tensors of `device.dtype`."""
     device.place(module.eval())
     example = torch.randn(1, *input_shape, generator=torch.Generator().manual_seed(0)).to(device.where)
-    result = _folded(module, example).requires_grad_(False)
+    with device.active():
+        result = _folded(module, example).requires_grad_(False)
     device.place(result)
     if device.dtype == torch.float32:
         return result
@@ -91,12 +92,13 @@ def _in_halves_if_need_be(forward: Forward, tensors: list[Tensor]) -> list[np.nd
     except RuntimeError as error:
         if len(tensors[0]) == 1 or not is_out_of_memory(error):
             raise
-    halves = [_in_halves_if_need_be(forward, list(half)) for half in zip(*(tensor.chunk(2) for tensor in tensors))]
-    return [np.concatenate(parts) for parts in zip(*halves)]
+    halves = zip(*(tensor.chunk(2) for tensor in tensors))
+    outputs = [_in_halves_if_need_be(forward, list(half)) for half in halves]
+    return [np.concatenate(parts) for parts in zip(*outputs)]
 
 
 def run(forward: Forward, batch: Sequence[np.ndarray | Tensor], device: Device) -> list[np.ndarray]:
-    with torch.inference_mode(), memory_advice("--image-size, or use --device cpu"):
+    with torch.inference_mode(), device.active(), memory_advice("Close other programs, or use --device cpu."):
         tensors = [(part if isinstance(part, Tensor) else to_tensor(part)).to(device.where) for part in batch]
         return _in_halves_if_need_be(forward, tensors)
 

@@ -10,18 +10,30 @@ from hiertool import cache
 
 
 def compile_module(module: torch.nn.Module) -> None:
-    """In place, so that no key is renamed. Where compiling fails, the module runs as it is."""
-    # Kernels are worth keeping for longer than /tmp does. Importing torch has already filled in its own default.
+    """Ask `fit` to compile this module, as `Plan.compile` does."""
+    module.wants_compiling = True  # type: ignore[assignment]
+
+
+@contextmanager
+def compiler_cache() -> Iterator[None]:
+    """Keep compiled kernels in hiertool's cache, which outlasts /tmp. The environment is put back afterwards."""
+    before = dict(os.environ)
+    # A folder that the user has named stays. Importing torch's compiler fills in a default, which is known by its name.
     if "torchinductor_" in os.environ.get("TORCHINDUCTOR_CACHE_DIR", "torchinductor_"):
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache.folder() / cache.COMPILED)
-    module.compile(dynamic=False)
-    torch._dynamo.config.suppress_errors = True
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
 
 
 @contextmanager
 def fixed_shapes() -> Iterator[None]:
     """Let cuDNN search for the fastest kernels, which pays only while every batch has one shape."""
-    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    before = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = True
     try:
         yield
     finally:

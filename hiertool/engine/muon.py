@@ -4,8 +4,6 @@ torch's own takes no filters, reads its rate on the host, which a CUDA graph can
 is slow on a processor without it.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -31,22 +29,11 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     return matrix
 
 
-class Muon(torch.optim.Optimizer):
-    """Each layer keeps its length, so `lr`, a tensor, is the step as a share of it, and no weight decay is needed."""
-
-    def __init__(self, groups: list[dict[str, Any]], dtype: torch.dtype) -> None:
-        super().__init__(groups, {})
-        self.dtype = dtype
-
-    @torch.no_grad()
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for filters in (filters for filters in group["params"] if filters.grad is not None):
-                if not (state := self.state[filters]):
-                    state["momentum_buffer"] = torch.zeros_like(filters)
-                momentum = state["momentum_buffer"].mul_(MOMENTUM).add_(filters.grad)
-                ahead = filters.grad.add(momentum, alpha=MOMENTUM).permute(0, 2, 3, 1)  # as it lies in memory
-                turn = orthogonalised(ahead.flatten(1).to(self.dtype)).float().reshape(ahead.shape).permute(0, 3, 1, 2)
-                length = filters.norm()
-                filters.addcmul_(turn, group["lr"] * length / turn.norm().clamp(min=1e-12), value=-1)
-                filters.mul_(length / filters.norm())
+def update(filters: Tensor, gradient: Tensor, momentum: Tensor, rate: Tensor, dtype: torch.dtype) -> None:
+    """In place. The filters keep their length, so `rate` is the step as a share of it, and no decay is needed."""
+    momentum.mul_(MOMENTUM).add_(gradient)
+    ahead = gradient.add(momentum, alpha=MOMENTUM).permute(0, 2, 3, 1)  # as it lies in memory
+    turn = orthogonalised(ahead.flatten(1).to(dtype)).float().reshape(ahead.shape).permute(0, 3, 1, 2)
+    length = filters.norm()
+    filters.addcmul_(turn, rate * length / turn.norm().clamp(min=1e-12), value=-1)
+    filters.mul_(length / filters.norm())

@@ -1,4 +1,4 @@
-"""The processes of a job that torchrun started."""
+"""The processes of a job that `launch` or torchrun started."""
 
 import atexit
 import os
@@ -9,9 +9,11 @@ from datetime import timedelta
 from importlib import import_module
 from typing import Any, TypeVar
 
+import torch
 from torch import distributed
 
 from hiertool.engine.device import Device
+from hiertool.engine.launch import MEETING_FILE
 from hiertool.errors import InputError
 
 Item = TypeVar("Item")
@@ -21,6 +23,23 @@ Result = TypeVar("Result")
 def _leave() -> None:
     if not hasattr(sys, "last_value"):  # after a crash, an orderly exit would wait for peers that wait for this one
         distributed.destroy_process_group()
+
+
+def _start_group(device: Device) -> None:
+    # Imported later, this module's default arguments would keep the group alive for ever. The group's threads would
+    # then outlive the interpreter, which can abort a process that has finished its work.
+    import_module("torch.distributed.nn")
+    # The others wait while one process decodes the images or trains a large branch.
+    options: dict[str, Any] = {"backend": "gloo", "timeout": timedelta(hours=12)}
+    if device.is_cuda:
+        torch.cuda.set_device(device.where)  # NCCL sends objects through the current GPU
+        if distributed.is_nccl_available():  # Windows has none
+            options |= {"backend": "nccl", "device_id": device.where}
+    if MEETING_FILE in os.environ:
+        index, count = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        options |= {"store": distributed.FileStore(os.environ[MEETING_FILE], count), "rank": index, "world_size": count}
+    distributed.init_process_group(**options)
+    atexit.register(_leave)
 
 
 @dataclass(frozen=True)
@@ -40,12 +59,7 @@ class Processes:
         if device.is_cuda and sharing and device.where.index != int(os.environ["LOCAL_RANK"]):
             raise InputError(f"Each process needs a GPU of its own, not --device {device.where}. Use --device cuda.")
         if not distributed.is_initialized():
-            # Optimisers import this module, and its default arguments would keep the group alive for ever. The
-            # group's threads would then outlive the interpreter, which can abort a process that has finished its work.
-            import_module("torch.distributed.nn")
-            # The others wait while one process decodes the images or trains a large branch.
-            distributed.init_process_group("nccl" if device.is_cuda else "gloo", timeout=timedelta(hours=12))
-            atexit.register(_leave)
+            _start_group(device)
         return cls(distributed.get_rank(), distributed.get_world_size())
 
     def gather(self, own: Result) -> list[Result]:
