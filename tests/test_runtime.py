@@ -123,3 +123,11 @@ def test_the_processors_kind_follows_threads_and_caps(monkeypatch):
     assert thread_count() == 1 and kind == processor_kind()
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
     assert processor_kind() != kind
+
+
+def test_a_few_huge_tokens_do_not_round_the_others_away():
+    torch.manual_seed(0)
+    layer, tokens = nn.Linear(64, 16, bias=False), torch.rand(2, 10, 64)
+    tokens[:, 0] *= 1000
+    session = Session(quantised(to_onnx(layer, [tokens], ["x"], ["y"]), tokens.numpy()).SerializeToString())
+    np.testing.assert_allclose(session(tokens.numpy())[0][:, 1:], layer(tokens).detach()[:, 1:], atol=0.02)

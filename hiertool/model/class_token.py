@@ -22,6 +22,22 @@ def prepared(tokens: Tensor, eps: float) -> Tensor:
     return torch.cat([tokens[:, :1], others.to(tokens.dtype)], 1)
 
 
+def _attended(probes: Tensor, own: Tensor, x: Tensor, dropout: nn.Module) -> Tensor:
+    """(batch, heads, width): the normalised tokens, averaged by how well they match each head's probe.
+
+    The first row of `x` is not normalised, so `own` stands in for it. Copying `x` to replace it would cost more.
+    """
+    # On a CPU these thin products wait for memory, and bf16 would only add copies of the tokens.
+    with torch.autocast("cpu", enabled=False):
+        in_half = x.is_cuda and torch.is_autocast_enabled("cuda")
+        others = x[:, 1:].to(torch.get_autocast_dtype("cuda") if in_half else own.dtype)
+        probes = probes.to(own.dtype)
+        own_score = (probes * own[:, None]).sum(2, keepdim=True)
+        scores = torch.cat([own_score, (probes @ others.transpose(1, 2)).to(own.dtype)], 2)
+        shares = dropout(scores.softmax(2))
+        return shares[:, :, :1] * own[:, None] + shares[:, :, 1:] @ others
+
+
 class ClassTokenBlock(nn.Module):
     """From `prepared(tokens, eps)` to the features that `stages` give for `tokens`, with the stages' own parameters."""
 
@@ -46,12 +62,7 @@ class ClassTokenBlock(nn.Module):
         # The key's bias and the norm's shift add the same to every score, which the softmax ignores.
         probes = (query @ to_key).transpose(0, 1) * (norm.weight * attention.scale)  # (batch, heads, width)
 
-        # The first row of x is not normalised, so `own` stands in for it. Copying x to replace it would cost more.
-        others = x[:, 1:]
-        own_score = (probes * own[:, None]).sum(2, keepdim=True)
-        scores = torch.cat([own_score, (probes @ others.transpose(1, 2)).to(own_score.dtype)], 2)
-        shares = attention.attn_drop(scores.softmax(2))
-        mean = shares[:, :, :1] * own[:, None] + shares[:, :, 1:] @ others
+        mean = _attended(probes, own, x, attention.attn_drop)
 
         values = (mean * norm.weight + shift).transpose(0, 1) @ to_value.transpose(1, 2)  # (heads, batch, head width)
         values = values.transpose(0, 1).flatten(1)
@@ -59,9 +70,7 @@ class ClassTokenBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         block: Any = self.stages.get_submodule(self.path)
-        device, dtype = x.device.type, block.attn.qkv.weight.dtype
-        token = x[:, 0].to(dtype)
-        x = x.to(torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else dtype)
+        token = x[:, 0].to(block.attn.qkv.weight.dtype)
         token = token + block.drop_path1(block.ls1(self._attention(block, x, token)))
         token = token + block.drop_path2(block.ls2(block.mlp(block.norm2(token))))
         token = token[:, None]
@@ -70,8 +79,10 @@ class ClassTokenBlock(nn.Module):
         return token
 
 
-def _is_block(module: nn.Module) -> bool:
-    return all(hasattr(module, part) for part in BLOCK_PARTS) and type(module.norm1).__name__ == "LayerNorm"
+def blocks_in(module: nn.Module) -> list[nn.Module]:
+    """The transformer blocks that are laid out as timm's plain one is."""
+    blocks = [child for child in module.modules() if all(hasattr(child, part) for part in BLOCK_PARTS)]
+    return [block for block in blocks if isinstance(block.norm1, nn.LayerNorm)]
 
 
 @torch.no_grad()
@@ -92,7 +103,7 @@ def class_token_form(stages: list[Stage]) -> ClassTokenBlock | None:
     """The quick form of a backbone's last stages, if they start with its last block and give the class token."""
     if not stages or len(stages[0].shape) != 2:
         return None
-    blocks = [module for stage in stages for module in stage.module.modules() if _is_block(module)]
+    blocks = [block for stage in stages for block in blocks_in(stage.module)]
     if len(blocks) != 1:
         return None
     try:

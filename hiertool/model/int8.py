@@ -68,17 +68,29 @@ def _rounded(weight: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
     return np.rint(weight / scale).astype(np.int8), scale.ravel()
 
 
+def _integer_product(graph: _Graph, x: str, weight: np.ndarray, output: str = "") -> str:
+    integers, weight_scale = _rounded(weight, axis=1)
+    rounded, scale, zero = (f"int8.{part}{len(graph.nodes)}" for part in ("rounded", "scale", "zero"))
+    graph.nodes.append(helper.make_node("DynamicQuantizeLinear", [x], [rounded, scale, zero]))
+    sums = graph.add("MatMulInteger", rounded, graph.constant(integers), zero)
+    scales = graph.add("Mul", scale, graph.constant(weight_scale))
+    return graph.add("Mul", graph.add("Cast", sums, to=TensorProto.FLOAT), scales, output=output)
+
+
 def _quantise_linear_layers(graph: _Graph) -> None:
     for node in graph.old_nodes:
         if node.op_type != "MatMul" or len(graph.weight_shape(node)) != 2:
             graph.nodes.append(node)
             continue
-        integers, weight_scale = _rounded(graph.array(node.input[1]), axis=1)
-        x, scale, zero = (f"{node.output[0]}.{part}" for part in ("input", "scale", "zero"))
-        graph.nodes.append(helper.make_node("DynamicQuantizeLinear", [node.input[0]], [x, scale, zero]))
-        sums = graph.add("MatMulInteger", x, graph.constant(integers), zero)
-        scales = graph.add("Mul", scale, graph.constant(weight_scale))
-        graph.add("Mul", graph.add("Cast", sums, to=TensorProto.FLOAT), scales, output=node.output[0])
+        x, weight = node.input[0], graph.array(node.input[1])
+        if weight.shape[0] <= weight.shape[1]:
+            _integer_product(graph, x, weight, node.output[0])
+            continue
+        # In an MLP's hidden layer a few tokens are huge, and one range for all would round the others away.
+        peaks = graph.add("ReduceMax", x, graph.constant([-1]))
+        peaks = graph.add("Max", peaks, graph.constant(np.float32(1)))
+        even = graph.add("Mul", x, graph.add("Reciprocal", peaks))
+        graph.add("Mul", _integer_product(graph, even, weight), peaks, output=node.output[0])
 
 
 def _is_convolution(graph: _Graph, node: onnx.NodeProto) -> bool:
