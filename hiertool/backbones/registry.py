@@ -1,6 +1,8 @@
 """Finding a backbone by name: an entry point in `hiertool.backbones`, or else a timm model."""
 
+from collections.abc import Mapping
 from importlib.metadata import EntryPoint, entry_points
+from typing import Any
 
 from hiertool.backbones.spec import Backbone
 from hiertool.errors import InputError, nearest
@@ -24,13 +26,14 @@ def load(point: EntryPoint) -> Backbone:
     return backbone
 
 
-def find(name: str) -> Backbone:
+def find(name: str, design: Mapping[str, Any] | None = None) -> Backbone:
+    """`design` is the `Backbone.design` that a run saved."""
     points = registered()
     if name in points:
         return load(points[name])
     from hiertool.backbones import zoo
 
-    if backbone := zoo.timm_backbone(name):
+    if backbone := zoo.timm_backbone(name, design):
         return backbone
     raise InputError(
         f"There is no backbone '{name}'. Nearest: {nearest(name, [*points, *zoo.timm_names()])}. "

@@ -45,3 +45,6 @@ class Backbone:
     recipe: Mapping[str, Any] = field(default_factory=dict)  # its own defaults for settings
     rate_scales: Mapping[str, float] = field(default_factory=dict)  # end of a parameter's name to a factor on its rate
     initialise: Callable[["nn.Module", "Tensor"], None] | None = None  # given the first stage and normalised images
+    design: Mapping[str, Any] | None = (
+        None  # what a run saves to build it again, where its name needs a Hub or a folder
+    )

@@ -2,17 +2,25 @@
 
 import inspect
 from collections import OrderedDict
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import timm
 import torchvision
+from huggingface_hub import try_to_load_from_cache
 from torch import nn
 
 from hiertool.backbones.spec import Backbone, Request
+from hiertool.errors import InputError
+
+SOURCES = ("hf-hub", "local-dir")  # prefixes of the names whose design is in a config.json, not in timm itself
+DESIGN_KEYS = ("input_size", "fixed_input_size", "mean", "std")
 
 
-def _config(name: str) -> Any:
+def _config(name: str, design: Mapping[str, Any] | None = None) -> Any:
+    if design:
+        return timm.models.PretrainedCfg(**design["config"])
     if not timm.is_model(name):
         return None
     try:
@@ -21,30 +29,63 @@ def _config(name: str) -> Any:
         return None
 
 
+def _read_design(name: str) -> dict[str, Any] | None:
+    """What it takes to build a model of the Hub or of a folder again, where neither is at hand."""
+    source, _, place = name.partition(":")
+    if source not in SOURCES:
+        return None
+    hub = timm.models._hub
+    try:
+        read = hub.load_model_config_from_hf if source == "hf-hub" else hub.load_model_config_from_path
+        config, architecture, arguments = read(place)
+    except Exception as error:  # the Hub's errors, the disk's, and a config.json of another library
+        reason = f"its config.json has no {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
+        raise InputError(f"The backbone '{name}' is not a timm model that can be read: {reason}") from None
+    kept = {key: config[key] for key in DESIGN_KEYS if key in config}
+    return {"architecture": architecture, "arguments": arguments, "config": kept}
+
+
 def timm_names() -> list[str]:
     return [*timm.list_models(), *timm.list_pretrained()]
 
 
-def timm_backbone(name: str) -> Backbone | None:
+def timm_backbone(name: str, design: Mapping[str, Any] | None = None) -> Backbone | None:
     """Any timm model as a backbone, or None if timm has no such model."""
-    if (config := _config(name)) is None:
+    design = design or _read_design(name)
+    if (config := _config(name, design)) is None:
         return None
     size = config.input_size[-1]
     return Backbone(
         f"{name} from timm",
-        partial(from_timm, name),
-        has_weights=bool(config.has_weights),
+        partial(from_timm, name, design=design),
+        has_weights=bool(design or config.has_weights),
         size=size,
         stem_stride=size if config.fixed_input_size else Backbone.stem_stride,
         mean=tuple(config.mean),
         std=tuple(config.std),
+        design=design,
     )
 
 
-def from_timm(name: str, request: Request) -> nn.Module:
-    config = _config(name)
+def _downloaded_weights(config: Any) -> dict[str, Any] | None:
+    """Changes to a config that point it at weights downloaded earlier. timm would ask the Hub about them first."""
+    if not config.hf_hub_id or config.hf_hub_filename:
+        return None
+    repository, _, revision = config.hf_hub_id.partition("@")
+    file = try_to_load_from_cache(repository, "model.safetensors", revision=revision or None)
+    return {"file": file, "custom_load": False} if isinstance(file, str) else None
+
+
+def from_timm(name: str, request: Request, design: Mapping[str, Any] | None = None) -> nn.Module:
+    config = _config(name, design)
     resized = config.fixed_input_size and request.size != config.input_size[-1]
-    create = partial(timm.create_model, name, pretrained=request.pretrained, num_classes=0)
+    if request.pretrained:
+        create = partial(timm.create_model, name, True, pretrained_cfg_overlay=_downloaded_weights(config))
+    elif design:
+        create = partial(timm.create_model, design["architecture"], False, config, **design["arguments"])
+    else:
+        create = partial(timm.create_model, name)
+    create = partial(create, num_classes=0)
     model = create(img_size=request.size) if resized else create()
     if getattr(model, "dynamic_img_size", False):  # it reads its input's shape, so it could not be cut into stages
         model, resized = create(img_size=request.size, dynamic_img_size=False), request.size != config.input_size[-1]
