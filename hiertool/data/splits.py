@@ -1,112 +1,193 @@
-"""Giving every image a split: inherited, given or carved; and cutting splits down for trials."""
+"""Giving every image a split: inherited, given or carved. Also cutting splits down for trials, and into folds.
 
-from collections import Counter, defaultdict
+Images are put in order by a hash of their content, never by name, row or label, and each class gives from the front
+of its queue. So one more image moves only the few that stand at a cut.
+"""
+
 from dataclasses import replace
 
 import numpy as np
 
 from hiertool.console import notice
-from hiertool.runs import Images
-from hiertool.runs.images import SPLITS, Usage
+from hiertool.data.copies import near_matches
+from hiertool.data.table import NO_ID, SPLITS, ImageTable
 
 TEST_FRACTION = 0.1
 KEEP_FOR_TRAINING = 2  # a class gives up no image that would leave it with fewer
+MIXED = -1  # stands for the class of a unit that holds several
+PURPOSES = ("test", "val", "limit", "folds")
+SPLIT_TO_WORD = {"test": "test", "val": "validation"}
 
 
-def _units(images: Images, groups: list[str]) -> list[list[int]]:
-    """The rows that must stay together: those of one group, and copies of one file."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    first: dict[int | str, int] = {}
-    links = [
-        (row, first.setdefault(key, row))
-        for keys in (images.fingerprints.tolist(), groups)
-        for row, key in enumerate(keys)
-        if key != ""
-    ]
-    count, labels = connected_components(
-        coo_array((np.ones(len(links)), np.transpose(links)), (len(images),) * 2), directed=False
-    )
-    units: list[list[int]] = [[] for _ in range(count)]
-    for row, label in enumerate(labels.tolist()):
-        units[label].append(row)
-    return units
+def _tickets(values: np.ndarray, seed: int, purpose: str) -> np.ndarray:
+    """A random-looking uint64 for each of `values`, by SplitMix64's mixer. Different values get different tickets."""
+    salt = ((int(seed) * len(PURPOSES) + PURPOSES.index(purpose) + 1) * 0x9E3779B97F4A7C15) % 2**64
+    mixed = values + np.uint64(salt)
+    mixed = (mixed ^ (mixed >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> 27)) * np.uint64(0x94D049BB133111EB)
+    return mixed ^ (mixed >> 31)
 
 
-def _carve(units: list[list[int]], nodes: list[int], fraction: float, counts: Counter[int]) -> list[int]:
-    """Rows that make up `fraction` of each class. What a small class cannot give is owed by the next, up to a point."""
-    taken: list[int] = []
+def _units(images: ImageTable) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each unit's value, size and class (or MIXED), and the unit of each row."""
+    values, first_rows, row_to_unit, sizes = np.unique(images.units, True, True, True)
+    classes = images.labels[first_rows]
+    classes[row_to_unit[images.labels != classes[row_to_unit]]] = MIXED
+    return values, sizes, classes, row_to_unit
 
-    def take(unit: list[int]) -> bool:
-        needs = Counter(nodes[row] for row in unit)
-        if can_spare := all(counts[node] - count >= KEEP_FOR_TRAINING for node, count in needs.items()):
-            counts.subtract(needs)
-            taken.extend(unit)
-        return can_spare
 
-    owed, most_owed = 0.0, 2 * max(map(len, units), default=0)
-    for unit in units:
-        owed = min(owed + fraction * len(unit), most_owed)
-        if owed >= len(unit) / 2 and take(unit):
-            owed -= len(unit)
-    if fraction and not taken:  # a few large groups: the smallest that can go is better than no split
-        for unit in sorted(units, key=len):
-            if take(unit):
+def _totals(classes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """For each unit, the images in all units of its class."""
+    return np.bincount(classes - MIXED, sizes)[classes - MIXED]
+
+
+def _ahead(classes: np.ndarray, sizes: np.ndarray, *keys: np.ndarray) -> np.ndarray:
+    """For each unit, the images ahead of it when its class queues by `keys`, the first of which counts most."""
+    order = np.lexsort((*reversed(keys), classes))
+    before = np.cumsum(sizes[order]) - sizes[order]
+    ahead = np.empty_like(before)
+    ahead[order] = before - before[np.searchsorted(classes[order], classes[order])]
+    return ahead
+
+
+def _carve(free: ImageTable, split: str, share: float, spare: np.ndarray, seed: int, at_least_one: bool) -> np.ndarray:
+    """Which of the `free` rows go to `split`: whole units, `share` of each class, and no more than it can `spare`."""
+    values, sizes, classes, row_to_unit = _units(free)
+    tickets, totals = _tickets(values, seed, split), _totals(classes, sizes)
+    bulk = np.maximum(sizes, 2 * share * totals)  # a unit of over twice its class's share waits at the back
+    # A unit's turn comes when half of it is within its class's share, as seats are apportioned to parties.
+    turns = (_ahead(classes, sizes, bulk, tickets) + sizes / 2) / totals
+    queue = np.lexsort((tickets, turns))
+
+    labels = free.labels[np.argsort(row_to_unit, kind="stable")].tolist()
+    ends, left = np.cumsum(sizes).tolist(), spare.tolist()
+    is_taken = np.zeros(len(values), bool)
+
+    def take(unit: int, size: int) -> bool:
+        members = labels[ends[unit] - size : ends[unit]]
+        for label in members:
+            left[label] -= 1
+        if all(left[label] >= 0 for label in members):
+            is_taken[unit] = True
+            return True
+        for label in members:
+            left[label] += 1
+        return False
+
+    wanted, count = share * len(free), 0
+    for unit, size in zip(queue.tolist(), sizes[queue].tolist()):
+        if count + size / 2 <= wanted:
+            count += size if take(unit, size) else 0
+        elif count >= 0.9 * wanted:
+            break
+    if at_least_one and not count:  # a few large groups: the smallest that can go is better than no split
+        for unit in np.lexsort((tickets, sizes)).tolist():
+            if take(unit, int(sizes[unit])):
                 break
-    return taken
+    return is_taken[row_to_unit]
 
 
-def _inherit(images: Images, earlier: Usage) -> np.ndarray:
-    """The split that an earlier run gave each image, by content; "" for a new one."""
-    content_to_splits = defaultdict(list)
-    for fingerprint, split in zip(earlier.fingerprints.tolist(), earlier.splits.tolist()):
-        content_to_splits[fingerprint].append(split)
-    found = (content_to_splits.get(fingerprint, [""]) for fingerprint in images.fingerprints.tolist())
-    return np.array([own if own in old else old[0] for own, old in zip(images.splits.tolist(), found)], "U5")
+def _through_units(images: ImageTable, split_to_rows: dict[str, np.ndarray]) -> np.ndarray:
+    """For each row, the first of SPLITS whose marked rows include one of its unit, or ""."""
+    splits = np.full(len(images), "", "U5")
+    for split in reversed(SPLITS):
+        splits[np.isin(images.units, images.units[split_to_rows[split]])] = split
+    return splits
 
 
-def assign(images: Images, groups: list[str], val_fraction: float, seed: int, earlier: Usage | None = None) -> Images:
-    """Carve out, stratified, the test and validation splits that the data does not have."""
-    wanted = {"test": TEST_FRACTION, "val": val_fraction}
-    missing = [split for split in wanted if not (images.splits == split).any()]
-    inherited = _inherit(images, earlier) if earlier else np.full(len(images), "", "U5")
+def _by_content(images: ImageTable, earlier: ImageTable) -> dict[str, np.ndarray]:
+    """For each split, which images the earlier run had in it. Splits that were given may share an image."""
+    is_read = images.ids != NO_ID
+    return {split: is_read & np.isin(images.ids, earlier.ids[earlier.splits == split]) for split in SPLITS}
+
+
+def seen(images: ImageTable, earlier: ImageTable) -> np.ndarray:
+    """The split in which an earlier run has seen each image, or "". `images` has ids, signatures and units.
+
+    An image's own content counts first; then anything of its unit, by content, group or near copy. Within either,
+    train comes before val, and val before test.
+    """
+    known = _by_content(images, earlier)
+    own = np.select([known[split] for split in SPLITS], SPLITS, "")
+    new = np.flatnonzero(own == "")
+    related = {}
+    for split in SPLITS:
+        part = earlier.part(split)
+        groups = set(part.groups) - {""}
+        related[split] = known[split] | np.array([group in groups for group in images.groups], bool)
+        related[split][new] |= near_matches(images.signatures[new], part.signatures) >= 0
+    return np.where(own != "", own, _through_units(images, related)).astype("U5")
+
+
+def _inherited(images: ImageTable, earlier: ImageTable) -> np.ndarray:
+    """As `seen`, but a file that the earlier run had in two splits stays in whichever of them it is given."""
+    splits = seen(images, earlier)
+    for split, is_known in _by_content(images, earlier).items():
+        splits[is_known & (images.splits == split)] = split
+    moved = (np.isin(images.splits, ["val", "test"]) & (splits != "") & (splits != images.splits)).sum()
+    if moved:
+        notice(f"{moved:,} images that the data marks val or test take the split that the earlier run gave their like")
+    return splits
+
+
+def _why_none(images: ImageTable, is_free: np.ndarray) -> str:
+    units = len(np.unique(images.units))
+    if not is_free.any() and units > len(SPLITS):
+        return "every image already has a split, or must stay with one that has; add new images"
+    if units < len(images):
+        return (
+            f"the images form {units:,} group{'s' if units > 1 else ''} that must stay whole (given groups, copies or "
+            f"bursts), and no more can leave without leaving a class under {KEEP_FOR_TRAINING} training images; "
+            "add images of other groups"
+        )
+    return f"each class keeps {KEEP_FOR_TRAINING} images to train on, and none has more to spare; add images"
+
+
+def assign(images: ImageTable, val_fraction: float, seed: int, earlier: ImageTable | None = None) -> ImageTable:
+    """Give every image a split, carving out the test and validation splits that the data does not have."""
+    inherited = np.full(len(images), "", "U5") if earlier is None else _inherited(images, earlier)
     splits = np.where(inherited != "", inherited, images.splits).astype("U5")
-    if moved := (np.isin(images.splits, list(wanted)) & (splits != images.splits)).sum():
-        notice(f"{moved:,} images that the data marks val or test keep the split that the earlier run gave them")
-    nodes, given, is_old = images.nodes.tolist(), splits.tolist(), (inherited != "").tolist()
+    pool = (np.isin(splits, ["", "train"]) & (inherited == "")).sum()
+    is_settled = (inherited != "") | np.isin(splits, ["val", "test"])
+    is_free = ~np.isin(images.units, images.units[is_settled])
+    followed = _through_units(images, {split: splits == split for split in SPLITS})
+    splits = np.where(splits != "", splits, np.where(followed != "", followed, "train")).astype("U5")
+    if shared := len(np.unique(images.units[(followed != "") & (followed != splits)])):
+        notice(f"The given splits share {shared:,} groups, copies or bursts; `hiertool data check` lists them")
 
-    free, straddling = [], 0
-    for unit in _units(images, groups):
-        settled = {given[row] for row in unit if is_old[row] or given[row] in wanted}
-        if not settled:
-            free.append(unit)
-        elif len(unit) > 1:  # new members of a group follow the old
-            splits[[row for row in unit if not given[row] or (not is_old[row] and earlier)]] = min(settled)
-            straddling += len(set(splits[unit])) > 1
-    if straddling:
-        notice(f"The given splits share {straddling} groups or identical files; `hiertool data check` lists them")
-
-    splits[splits == ""] = "train"
-    counts = Counter(images.nodes[splits == "train"].tolist())
-    free = [free[index] for index in np.random.default_rng(seed).permutation(len(free))]
-    free.sort(key=lambda unit: nodes[unit[0]])
-    pool = int(((splits == "train") & (inherited == "")).sum())
-    for split in missing:
-        taken = set(_carve(free, nodes, wanted[split] * pool / max(1, sum(map(len, free))), counts))
-        splits[list(taken)] = split
-        free = [unit for unit in free if unit[0] not in taken]
+    for split, fraction in (("test", TEST_FRACTION), ("val", val_fraction)):
+        if not fraction or (images.splits == split).any():
+            continue
+        rows = np.flatnonzero(is_free)
+        if len(rows):
+            spare = np.bincount(images.labels[splits == "train"]) - KEEP_FOR_TRAINING
+            share = fraction * pool / len(rows)
+            taken = rows[_carve(images[rows], split, share, spare, seed, not (splits == split).any())]
+            splits[taken], is_free[taken] = split, False
+        if not (splits == split).any():
+            notice(f"There is no {SPLIT_TO_WORD[split]} split: {_why_none(images, is_free)}")
     return replace(images, splits=splits)
 
 
-def limited(images: Images, limit: int, seed: int) -> Images:
+def limited(images: ImageTable, limit: int, seed: int) -> ImageTable:
     """At most `limit` images of each split: one of each class first, then in proportion."""
     kept = []
     for split in SPLITS:
-        rng = np.random.default_rng(seed)
-        rows = rng.permutation(np.flatnonzero(images.splits == split))
-        rows = rows[np.argsort(images.nodes[rows], kind="stable")]
-        _, starts, counts = np.unique(images.nodes[rows], return_index=True, return_counts=True)
-        place = (np.arange(len(rows)) - np.repeat(starts, counts)) / np.repeat(counts, counts)
-        kept.append(rows[np.lexsort((rng.random(len(rows)), place))[:limit]])
+        rows = np.flatnonzero(images.splits == split)
+        labels, ones = images.labels[rows], np.ones(len(rows), np.int64)
+        tickets = _tickets(images.ids[rows], seed, "limit")
+        turns = _ahead(labels, ones, tickets) / _totals(labels, ones)
+        kept.append(rows[np.lexsort((tickets, turns))[:limit]])
     return images[np.sort(np.concatenate(kept))]
+
+
+def folds(images: ImageTable, count: int, seed: int) -> np.ndarray:
+    """Each image's fold, below `count`: stratified, with units kept whole. With few units, a fold may be empty."""
+    values, sizes, classes, row_to_unit = _units(images)
+    tickets = _tickets(values, seed, "folds")
+    ahead = _ahead(classes, sizes, tickets)
+    # Each class's queue is cut into equal lengths, from an offset of its own, so that small classes fill all folds.
+    offsets = np.zeros(classes.max(initial=0) + 1 - MIXED)
+    offsets[classes[ahead == 0] - MIXED] = (tickets[ahead == 0] % 2**20) / 2**20
+    places = (ahead + sizes / 2) / _totals(classes, sizes) + offsets[classes - MIXED] / count
+    return ((places * count).astype(np.int64) % count)[row_to_unit]
