@@ -22,23 +22,23 @@ class Files(torch.utils.data.Dataset):
         return self.transform(Image.open(self.paths[index]).convert("RGB")), self.labels[index]
 
 
-def main(split, epochs, target):
+def main(split, epochs, target, pretrained=True, size=224, bf16=True):
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     torch.backends.cudnn.benchmark = True
-    common = {"input_size": (3, 224, 224), "batch_size": 64, "device": device, "use_prefetcher": device.type == "cuda"}
+    common = {"input_size": (3, size, size), "batch_size": 64, "device": device, "use_prefetcher": device.type == "cuda"}
     common |= {"num_workers": max(1, min(14, os.cpu_count() - 2)), "interpolation": "bicubic"}
     train = timm.data.create_loader(
         Files(*split["train"]), is_training=True, scale=(0.5, 1.0), color_jitter=0, **common
     )
     test = timm.data.create_loader(Files(*split["test"]), crop_pct=0.95, **common)
-    model = timm.create_model("resnet18", pretrained=True, num_classes=max(split["train"][1]) + 1)
+    model = timm.create_model("resnet18", pretrained=pretrained, num_classes=max(split["train"][1]) + 1)
     model.to(device, memory_format=torch.channels_last)
     body = [parameter for name, parameter in model.named_parameters() if not name.startswith("fc.")]
     optimiser = torch.optim.AdamW([{"params": body}, {"params": model.fc.parameters()}], weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, [3e-3, 6e-3], epochs * len(train), pct_start=0.15)
 
     def forward(x):
-        with torch.autocast(device.type, torch.bfloat16):
+        with torch.autocast(device.type, torch.bfloat16, bf16):
             return model(x.contiguous(memory_format=torch.channels_last)).float()
 
     seconds = []
@@ -67,4 +67,5 @@ def main(split, epochs, target):
 
 
 if __name__ == "__main__":
-    main(json.loads(Path(sys.argv[1]).read_text()), int(sys.argv[2]), float(sys.argv[3]))
+    changes = json.loads(sys.argv[4]) if len(sys.argv) > 4 else {}
+    main(json.loads(Path(sys.argv[1]).read_text()), int(sys.argv[2]), float(sys.argv[3]), **changes)

@@ -1,0 +1,1 @@
+"""The checks that gpu_check.py runs. Each takes a device's name, and gives its figures or raises."""
