@@ -2,22 +2,26 @@
 
 import json
 import os
-import platform
-import re
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-PEERS = Path(__file__).resolve().parent / "peers"
+HERE = Path(__file__).resolve().parent
+PEERS = HERE / "peers"
+# Every command inherits these, so that no library reports on a benchmark.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1", WANDB_MODE="disabled")
+_machine = ""  # the last answer of `hardware`, which every table repeats
 
 
 @dataclass
 class Timing:
     seconds: float
+    processor_seconds: float
     peak_mb: float
     output: str
 
@@ -36,11 +40,14 @@ def timed(*command, **options):
         output.seek(0), errors.seek(0)
         if status:
             sys.exit(f"{' '.join(map(str, command))} failed:\n{errors.read()[-3000:]}")
-        return Timing(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3), output.read())
+        peak_mb = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+        return Timing(seconds, usage.ru_utime + usage.ru_stime, peak_mb, output.read())
 
 
-def hiertool(*arguments, **options):
-    return timed(sys.executable, "-m", "hiertool", *arguments, **options)
+def hiertool(*arguments, python=sys.executable, **options):
+    """With `python`, the hiertool that is installed there."""
+    isolated = [] if python == sys.executable else ["-I"]
+    return timed(python, *isolated, "-m", "hiertool", *arguments, **options)
 
 
 def peer(script, *arguments, python=sys.executable):
@@ -51,8 +58,35 @@ def empty_cache():
     os.environ["HIERTOOL_CACHE"] = tempfile.mkdtemp(dir=Path.cwd())
 
 
-def accuracy(run):
-    return json.loads(hiertool("eval", run).output)["accuracy"]
+def cap_to_avx2(folder):
+    """From now on, every command sees a processor with AVX2 and nothing newer. avx2_only.c says how."""
+    library = Path(folder, "avx2_only.so")
+    timed("cc", "-O2", "-shared", "-fPIC", HERE / "avx2_only.c", "-o", library, "-ldl")
+    os.environ["LD_PRELOAD"] = str(library)
+
+
+@contextmanager
+def preparation():
+    """For work that is not timed: it has the whole processor, and leaves nothing in the timed commands' cache."""
+    before = dict(os.environ)
+    os.environ.pop("LD_PRELOAD", None)
+    os.environ["HIERTOOL_CACHE"] = str(Path("preparation").resolve())
+    try:
+        yield
+    finally:
+        os.environ.update(before)
+
+
+def class_folders(name):
+    """A data set's folder, which `hiertool data check` fetches if it has that name."""
+    root = Path(os.environ.get("HIERTOOL_DATA") or "~/.cache/hiertool/data").expanduser() / name
+    if not root.exists():
+        hiertool("data", "check", f"--data={name}")
+    return root / "101_ObjectCategories" if name == "caltech101" else root
+
+
+def accuracy(run, *arguments, **options):
+    return json.loads(hiertool("eval", run, *arguments, **options).output)["accuracy"]
 
 
 def steady_rate(run):
@@ -62,13 +96,20 @@ def steady_rate(run):
 
 
 def hardware():
-    """The processor, the GPU or None, and the versions. Asked of another process, so that this one stays small."""
-    script = "import torch; print(torch.cuda.get_device_name() if torch.cuda.is_available() else '')"
-    gpu = timed(sys.executable, "-c", script).output.strip() or None
-    info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
-    name = next(iter(re.findall(r"model name\s*: (.*)", info)), platform.processor())
-    bf16 = "with" if "avx512_bf16" in info else "without"
-    return f"{name}, {os.cpu_count()} cores, {bf16} bf16; GPU: {gpu}; torch {version('torch')}", gpu
+    """The machine as the commands see it, and the GPU or None. Asked of another process, so this one stays small."""
+    global _machine
+    script = """
+import json, torch
+from hiertool.model.runtime import processor_kind
+sets = torch.backends.cpu.get_cpu_capability() + (" with" if torch.cpu._is_avx512_bf16_supported() else " without")
+gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
+print(json.dumps([f"{sets} bf16 ({processor_kind()})", gpu]))
+"""
+    processor, gpu = timed(sys.executable, "-c", script).result
+    capped = ", capped by --avx2" if "avx2_only" in os.environ.get("LD_PRELOAD", "") else ""
+    versions = f"torch {version('torch')}, ONNX Runtime {version('onnxruntime')}"
+    _machine = f"{processor}{capped}; GPU: {gpu}; {versions}"
+    return _machine, gpu
 
 
 def show(title, rows):
@@ -82,7 +123,7 @@ def show(title, rows):
                 cells["hiertool, steady"] = f"{ours['images/s'] / row['images/s']:.2f}x"
         lines.append(cells)
     keys = list(dict.fromkeys(key for cells in lines for key in cells))
-    print(f"\n## {title}\n\n| " + " | ".join(keys) + " |\n|" + "---|" * len(keys))
+    print(f"\n## {title}\n\n{_machine}\n\n| " + " | ".join(keys) + " |\n|" + "---|" * len(keys))
     for cells in lines:
         values = (cells.get(key, "") for key in keys)
         print("| " + " | ".join(f"{value:.4g}" if isinstance(value, float) else str(value) for value in values) + " |")
@@ -90,4 +131,5 @@ def show(title, rows):
 
 
 def row(name, timing, **figures):
-    return {"peer": name, "seconds": timing.seconds, "peak MB": round(timing.peak_mb), **figures}
+    costs = {"seconds": timing.seconds, "processor seconds": timing.processor_seconds, "peak MB": round(timing.peak_mb)}
+    return {"peer": name, **costs, **figures}

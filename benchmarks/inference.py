@@ -1,55 +1,70 @@
-"""`predict` beside a plain timm script and one on ONNX Runtime, with the same ResNet-18 weights."""
+"""`predict` beside a plain timm script and one on ONNX Runtime, all with the same weights."""
 
 import csv
 import io
+import json
+import random
+import statistics
 from pathlib import Path
 
 import numpy as np
-from harness import hiertool, peer, row, show
+from harness import class_folders, hiertool, peer, preparation, row, show
 from PIL import Image
 
-from hiertool.data.listing import read_listing
-from hiertool.runs import Run
+BACKBONE_TO_TIMM = {"vit-small": "vit_small_patch16_224.augreg_in21k_ft_in1k", "resnet18": "resnet18.a1_in1k"}
+TRAINING_PHOTOS = 10  # of each class
 
 
-def _compare(title, make_list):
-    hiertool(
-        "train", "flat", "--data=caltech101", "--backbone=resnet18", "--limit=1000", "--train-stages=0", "-o", "run"
-    )
-    hiertool("export", "run", "-o", "model.onnx")
-    listing, names = read_listing("caltech101"), [path[-1] for path in Run.open("run").tree.leaves]
-    unseen = sorted(set(listing.files) - set(Run.open("run").images.part("train").files))
-    paths, labels = make_list([listing.root / file for file in np.random.default_rng(0).permutation(unseen)])
+def _train(backbone):
+    """Train a run on a few photos of each class. Return the other photos, shuffled."""
+    folders = sorted(folder for folder in class_folders("caltech101").iterdir() if "BACKGROUND" not in folder.name)
+    photos = [sorted(folder.glob("*.jpg")) for folder in folders]
+    lines = [f"{path},{path.parent.name}\n" for paths in photos for path in paths[:TRAINING_PHOTOS]]
+    Path("train.csv").write_text("path,label\n" + "".join(lines))
+    with preparation():
+        hiertool("train", "flat", "--data=train.csv", f"--backbone={backbone}", "-o", "run")
+        peer("predict_timm.py", BACKBONE_TO_TIMM[backbone], "run/weights.safetensors", "plain.onnx")
+    others = [path for paths in photos for path in paths[TRAINING_PHOTOS:]]
+    random.Random(0).shuffle(others)
+    return others
+
+
+def _compare(title, backbone, paths, labels):
     Path("files.txt").write_text("".join(f"{path}\n" for path in paths))
+    listed = json.loads(hiertool("tree", "show", "run", "--format=json").output)
+    names = [path[-1] for path in listed["leaves"]]
 
     def right(answers):
         return float(np.mean([answer == label for answer, label in zip(answers, labels, strict=True)]))
 
     with open("files.txt") as files:
         ours = hiertool("predict", "run", "-", "--device=cpu", stdin=files)
-    rows = [row("hiertool", ours, accuracy=right([line["class"] for line in csv.DictReader(io.StringIO(ours.output))]))]
-    for name, script, model in (
-        ("timm, fp32", "predict_timm.py", "run/weights.safetensors"),
-        ("ONNX Runtime", "predict_onnx.py", "model.onnx"),
+    answers = [line["class"] for line in csv.DictReader(io.StringIO(ours.output))]
+    rows = [row("hiertool, cold cache", ours, accuracy=right(answers))]
+    for name, *command in (
+        ("timm, fp32", "predict_timm.py", BACKBONE_TO_TIMM[backbone], "run/weights.safetensors"),
+        ("ONNX Runtime, fp32", "predict_onnx.py", "plain.onnx"),
     ):
-        timing = peer(script, model, "files.txt")
-        rows.append(row(name, timing, accuracy=right([names[int(index)] for index in timing.output.split()])))
+        timing = peer(*command, "files.txt")
+        theirs = [names[int(index)] for index in timing.output.split()]
+        differing = sum(one != other for one, other in zip(answers, theirs))
+        rows.append(row(name, timing, accuracy=right(theirs), **{"other answers": differing}))
     show(title, rows)
 
 
-def photos(options):
-    _compare(
-        "predict on 2,000 Caltech-101 photos", lambda paths: (paths[:2000], [path.parent.name for path in paths[:2000]])
-    )
+def photos(backbone, options):
+    *paths, last = _train(backbone)[: options.photos + 1]
+    labels = [path.parent.name for path in paths]
+    _compare(f"predict on {len(paths):,} Caltech-101 photos, {backbone}", backbone, paths, labels)
+    seconds = [hiertool("predict", "run", last, "--device=cpu").seconds for _ in range(3)]
+    show(f"predict on one photo, {backbone}", [{"a later call, median of 3, seconds": statistics.median(seconds)}])
 
 
 def large_photos(options):
-    def enlarge(paths):
-        """With grain, so that the files are as large as a camera's."""
-        grain = np.random.default_rng(0).integers(-7, 8, (3000, 4000, 1), np.int16)
-        for number, path in enumerate(paths[:200]):
-            pixels = np.asarray(Image.open(path).convert("RGB").resize((4000, 3000), Image.BILINEAR)) + grain
-            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(f"{number}.jpg", quality=90)
-        return [f"{number}.jpg" for number in range(200)], [path.parent.name for path in paths[:200]]
-
-    _compare("predict on 200 JPEGs of 12 megapixels", enlarge)
+    paths = _train("resnet18")[: options.photos // 10]
+    grain = np.random.default_rng(0).integers(-7, 8, (3000, 4000, 1), np.int16)  # makes files as large as a camera's
+    for number, path in enumerate(paths):
+        pixels = np.asarray(Image.open(path).convert("RGB").resize((4000, 3000), Image.BILINEAR)) + grain
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(f"{number}.jpg", quality=90)
+    files, labels = [f"{number}.jpg" for number in range(len(paths))], [path.parent.name for path in paths]
+    _compare(f"predict on {len(paths)} JPEGs of 12 megapixels, resnet18", "resnet18", files, labels)

@@ -1,14 +1,15 @@
 """Run hiertool and its peers in turn, and print the ratios. Needs Linux or macOS, and an otherwise idle machine.
 
-pip install '.[benchmarks]'
-python benchmarks/run.py [NAME...]
+python benchmarks/run.py [--avx2] [NAME...]
 """
 
 import argparse
 import contextlib
 import sys
 import tempfile
+from functools import partial
 
+import grocery
 import harness
 import inference
 import scale
@@ -16,25 +17,46 @@ import training
 import treecnn
 
 NAME_TO_BENCHMARK = {
+    "predict-vit": partial(inference.photos, "vit-small"),
+    "predict-resnet": partial(inference.photos, "resnet18"),
+    "large-photos": inference.large_photos,
+    "grocery": grocery.cold_and_changed,
+    "rival": grocery.beside_mt_trainer,
+    "sweep": treecnn.sweep,
+    "treecnn": treecnn.inference,
     "bcnn": training.bcnn_b,
     "finetune": training.fine_tuning,
-    "predict": inference.photos,
-    "large-photos": inference.large_photos,
-    "treecnn": treecnn.sweep_and_inference,
     "commands": scale.light_commands,
     "scale": scale.growth,
     "memory": scale.under_a_memory_cap,
 }
 
-if __name__ == "__main__":
+
+def parse():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="*", help=f"any of: {', '.join(NAME_TO_BENCHMARK)}; all by default")
-    parser.add_argument("--keras-python", default=sys.executable, help="the Python that has Keras, if not this one")
+    add = parser.add_argument
+    add("names", nargs="*", help=f"any of: {', '.join(NAME_TO_BENCHMARK)}; all by default")
+    add("--avx2", action="store_true", help="hide AVX-512, VNNI and bf16 from every timed command (Linux; needs cc)")
+    add("--released-python", help="a Python that has an earlier hiertool, to compare with")
+    add("--rival-python", help="a Python that has mt-trainer[timm]")
+    add("--keras-python", help="a Python that has Keras; without it, Keras is left out")
+    add("--rival-minutes", type=float, default=20, help="when mt-trainer is stopped")
+    add("--photos", type=int, default=2000, help="how many photos to predict")
+    add("--per-class", type=int, help="use only this many photos of each class in grocery, rival, sweep and treecnn")
     options = parser.parse_args()
-    benchmarks = [NAME_TO_BENCHMARK[name] for name in options.names or NAME_TO_BENCHMARK]
-    description, options.gpu = harness.hardware()
-    print(description)
-    for benchmark in benchmarks:
-        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-            harness.empty_cache()
-            benchmark(options)
+    if unknown := set(options.names) - set(NAME_TO_BENCHMARK):
+        parser.error(f"there is no benchmark {', '.join(unknown)}")
+    return options
+
+
+if __name__ == "__main__":
+    options = parse()
+    with tempfile.TemporaryDirectory() as scratch:
+        if options.avx2:
+            harness.cap_to_avx2(scratch)
+        _, options.gpu = harness.hardware()
+        for name in options.names or NAME_TO_BENCHMARK:
+            print(f"Running {name}", file=sys.stderr)
+            with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+                harness.empty_cache()
+                NAME_TO_BENCHMARK[name](options)

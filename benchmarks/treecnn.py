@@ -1,87 +1,56 @@
-"""A sweep beside training every threshold's branches afresh, and Tree-CNN's inference beside its trunk's."""
+"""A threshold sweep beside an earlier hiertool's, and Tree-CNN's inference beside its trunk's."""
 
 import json
 import sys
-import time
-from collections import Counter
 from pathlib import Path
 
-from harness import empty_cache, hiertool, row, show, timed
-
-SAMPLED_IMAGES = 256
+from harness import class_folders, empty_cache, hiertool, preparation, row, show
 
 
-def slow_seconds(trunk_path, thresholds):
-    """Estimate the slow way: the same branches and steps, with each batch of images sent through the whole network.
-
-    A few steps are timed at each branch depth, and multiplied up. Decoding and scoring are not charged to it.
-    """
-    import numpy as np
-
-    from hiertool.config.settings import BranchSettings
-    from hiertool.data.store import Decoded
-    from hiertool.data.transform import Normalise
-    from hiertool.engine.device import choose
-    from hiertool.engine.feed import Feed
-    from hiertool.engine.fit import Plan, fit, steps_per_epoch
-    from hiertool.engine.step import Optimiser
-    from hiertool.methods import treecnn
-    from hiertool.methods.branches import new_branch
-    from hiertool.methods.loss import Task
-    from hiertool.runs import Run
-    from hiertool.tree.learn import Dendrogram
-    from hiertool.workflows.trunks import trunk_similarity
-
-    trunk, settings = Run.open(trunk_path), BranchSettings()
-    similarity, device, train = trunk_similarity(trunk, "rescaled"), choose(settings), trunk.images.part("train")
-    trainer = treecnn.BranchTrainer(trunk, train, similarity, settings, device)
-    dendrogram = Dendrogram(similarity, "single")
-    counts, kind_to_steps = np.bincount(trunk.tree.first_leaf[train.nodes]), Counter()
-    for group in (group for threshold in thresholds for group in dendrogram.groups_at(threshold) if len(group) > 1):
-        images = int(counts[list(group)].sum())
-        size = treecnn.default_batch_size(images)
-        kind_to_steps[trainer.start_of(group), size] += treecnn.default_epochs(images) * steps_per_epoch(images, size)
-
-    pixels = Decoded.of(train[np.arange(SAMPLED_IMAGES)], trainer.preprocessing).pixels
-    allowed, total = np.tile([0, 1], (len(pixels), 1, 1)), 0.0
-    for (start, size), steps in kind_to_steps.items():
-        whole = new_branch(trainer.network, (0, 1), 0)
-        whole.stages[:start].requires_grad_(False)
-        task = Task(
-            whole, allowed, smoothing=0, balance=0, transform=Normalise(trainer.preprocessing), fixed_norms=True
-        )
-        plan = Plan(2, size, 0, Optimiser("adamw", 0), lambda _: [1e-5, 1.0])
-        total += steps * size / fit(task, Feed([pixels, allowed], device), plan)[-1]["images_per_second"]
-    return total
+def _train_trunk(per_class, python=sys.executable):
+    """Heads on a frozen `vit-small`. Return the photos, and what to call them."""
+    folders = sorted(folder for folder in class_folders("caltech101").iterdir() if "BACKGROUND" not in folder.name)
+    paths = [path for folder in folders for path in sorted(folder.glob("*.jpg"))[:per_class]]
+    Path("photos.csv").write_text("path,label\n" + "".join(f"{path},{path.parent.name}\n" for path in paths))
+    with preparation():
+        train = "train flat --data=photos.csv --backbone=vit-small --train-stages=0 --label-smoothing=0 -o trunk"
+        hiertool(*train.split(), python=python)
+    return paths, f"{len(paths):,} Caltech-101 photos{' (an estimate from a sample)' if per_class else ''}"
 
 
-def sweep_and_inference(options):
-    hiertool("train", "flat", "--data=caltech101", "--backbone=resnet18", "--label-smoothing=0", "-o", "trunk")
+def _swept(name, **options):
     empty_cache()
-    sweep = hiertool("sweep-threshold", "--trunk=trunk", "--format=json")
-    thresholds = [line["threshold"] for line in json.loads(sweep.output)]
-    slow = float(timed(sys.executable, Path(__file__), "trunk", *thresholds).output)
-    slow_row = {"peer": "afresh at each threshold (estimated from a sample of steps)", "seconds": slow}
-    show(f"A sweep of {len(thresholds)} thresholds on Caltech-101", [row("hiertool, cold cache", sweep), slow_row])
-
-    import hiertool as library
-    from hiertool.runs import Run
-
-    paths, rows = Run.open("trunk").images.part("test").paths, []
-    middle = len(thresholds) // 2
-    for name, threshold in (("trunk", None), ("one group", thresholds[0]), ("many groups", thresholds[middle])):
-        if threshold is not None:
-            hiertool("train", "treecnn", "--trunk=trunk", f"--threshold={threshold}", "--keep-all-branches", "-o", name)
-        model = library.load(name)
-        model.predict(paths[:64])
-        start = time.perf_counter()
-        model.predict(paths)
-        rows.append(
-            {"model": name, "branches": len(model.run.manifest.branches), "seconds": time.perf_counter() - start}
-        )
-        rows[-1]["cost"] = f"{rows[-1]['seconds'] / rows[0]['seconds']:.2f}x"
-    show(f"Predicting {len(paths):,} images, every branch kept", rows)
+    timing = hiertool("sweep-threshold", "--trunk=trunk", "--format=json", "--device=cpu", **options)
+    lines = json.loads(timing.output)
+    accuracies = [line["test_accuracy"] for line in lines]
+    return row(name, timing, thresholds=len(lines), **{"mean accuracy": sum(accuracies) / len(accuracies)})
 
 
-if __name__ == "__main__":
-    print(slow_seconds(sys.argv[1], map(float, sys.argv[2:])))
+def sweep(options):
+    """Both sweep one trunk, which the earlier hiertool trains so that both can read it."""
+    _, photos = _train_trunk(options.per_class, options.released_python or sys.executable)
+    rows = [_swept("hiertool, cold cache")]
+    if options.released_python:
+        rows.append(_swept("the released hiertool, cold cache", python=options.released_python))
+    show(f"A sweep of thresholds on {photos}, vit-small", rows)
+
+
+def inference(options):
+    paths, _ = _train_trunk(options.per_class)
+    paths = paths[:: max(1, len(paths) // options.photos)][: options.photos]
+    Path("files.txt").write_text("".join(f"{path}\n" for path in paths))
+    rows = []
+    for name, groups in (("trunk", None), ("one group", 1), ("50 groups", 50)):
+        if groups:
+            with preparation():
+                hiertool("tree", "build", "--trunk=trunk", f"--groups={groups}", "-o", f"{groups}.yaml")
+                hiertool(
+                    "train", "treecnn", "--trunk=trunk", f"--tree={groups}.yaml", "--keep-all-branches", "-o", name
+                )
+        empty_cache()
+        with open("files.txt") as files:
+            seconds = hiertool("predict", name, "-", stdin=files).seconds
+        cost = seconds / rows[0]["seconds"] if rows else 1
+        branches = json.loads(Path(name, "run.json").read_text()).get("branches", [])
+        rows.append({"model": name, "branches": len(branches), "seconds": seconds, "cost": f"{cost:.2f}x"})
+    show(f"predict on {len(paths):,} photos, vit-small, every branch kept", rows)

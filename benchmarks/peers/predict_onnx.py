@@ -6,12 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 from PIL import Image
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime
 
 
 def load(path):
-    return np.asarray(Image.open(path).convert("RGB").resize((224, 224), Image.BICUBIC))
+    return np.asarray(Image.open(path).convert("RGB").resize((224, 224), Image.BICUBIC)).transpose(2, 0, 1)
 
 
 options = onnxruntime.SessionOptions()

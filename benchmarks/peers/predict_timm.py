@@ -1,4 +1,7 @@
-"""A plain timm script: a DataLoader with workers, and fp32. It prints each image's class index."""
+"""A plain timm script: a DataLoader with workers, and fp32. It prints each image's class index.
+
+predict_timm.py TIMM_NAME WEIGHTS FILE_LIST; or, with a name that ends in .onnx for the list, write the model there.
+"""
 
 import os
 import sys
@@ -8,25 +11,34 @@ import timm
 import torch
 from PIL import Image
 from safetensors.torch import load_file
-from torchvision import transforms
+from torchvision.transforms import functional
 
-NORMALIZE = transforms.Normalize(timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD)
-PREPARE = transforms.Compose(
-    [transforms.Resize((224, 224), transforms.InterpolationMode.BICUBIC), transforms.ToTensor(), NORMALIZE]
-)
+
+class Classifier(torch.nn.Module):
+    def __init__(self, name, weights):
+        super().__init__()
+        self.backbone = timm.create_model(name, num_classes=0)
+        self.backbone.load_state_dict({k.removeprefix("backbone."): w for k, w in weights.items() if "backbone" in k})
+        self.weight, self.bias = weights["heads.0.classifier.weight"], weights["heads.0.classifier.bias"]
+        self.mean, self.std = (torch.tensor(self.backbone.pretrained_cfg[k]).view(3, 1, 1) for k in ("mean", "std"))
+
+    def forward(self, images):
+        features = self.backbone((images / 255 - self.mean) / self.std)
+        return torch.nn.functional.layer_norm(features, self.weight.shape[1:]) @ self.weight.T + self.bias
 
 
 def load_batch(paths):
-    return torch.stack([PREPARE(Image.open(path).convert("RGB")) for path in paths])
+    images = (Image.open(path).convert("RGB").resize((224, 224), Image.BICUBIC) for path in paths)
+    return torch.stack([functional.pil_to_tensor(image) for image in images])
 
 
 if __name__ == "__main__":
-    weights = load_file(sys.argv[1])
-    model = timm.create_model("resnet18", num_classes=0).eval()
-    model.load_state_dict({name.removeprefix("backbone."): w for name, w in weights.items() if "backbone" in name})
-    paths = Path(sys.argv[2]).read_text().splitlines()
+    model, target = Classifier(sys.argv[1], load_file(sys.argv[2])).eval(), sys.argv[3]
+    if target.endswith(".onnx"):
+        example = torch.zeros(2, 3, 224, 224, dtype=torch.uint8)
+        torch.onnx.export(model, (example,), target, input_names=["images"], dynamic_shapes=({0: "batch"},))
+        sys.exit()
+    paths = Path(target).read_text().splitlines()
     with torch.inference_mode():
         for batch in torch.utils.data.DataLoader(paths, 32, num_workers=os.cpu_count(), collate_fn=load_batch):
-            features = torch.nn.functional.layer_norm(model(batch), (512,))
-            logits = features @ weights["heads.0.classifier.weight"].T + weights["heads.0.classifier.bias"]
-            print(*logits.argmax(1).tolist())
+            print(*model(batch).argmax(1).tolist())
