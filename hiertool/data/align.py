@@ -5,16 +5,18 @@ from functools import cache
 import numpy as np
 
 MOST_CROPPED = 0.14  # of a side, at each edge
+MARGIN = 0.03  # of a side, left out at each edge, where smoothing sees only one way
+DAMPING = 0.85  # slopes taken from samples are too gentle, so a full step overshoots
 STEPS_PER_PIXEL = 16
 # Points along a side at which a pair is compared, and the share of its variance that may stay unexplained there.
-ROUNDS = ((6, 0.25), (8, 0.12), (12, 0.08), (16, 0.06), (20, 0.06))
+ROUNDS = ((8, 0.25), (12, 0.12), (16, 0.06), (24, 0.06))
 
 
 @cache
 def _kernels(side: int, points: int) -> np.ndarray:
     """For each position along a side, the weights that read a smoothed value there."""
     positions = np.arange(side * STEPS_PER_PIXEL + 1) / STEPS_PER_PIXEL
-    width = 0.55 * max(1, side / points)
+    width = 0.7 * max(1.15, side / points)
     weights = np.exp(-0.5 * ((positions[:, None] - np.arange(side) - 0.5) / width) ** 2)
     return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
@@ -22,6 +24,7 @@ def _kernels(side: int, points: int) -> np.ndarray:
 def _sampled(thumbnails: np.ndarray, crops: np.ndarray, points: int) -> np.ndarray:
     """(n, points, points) from inside `crops` (top, bottom, left, right), with mean 0 and length 1."""
     side = thumbnails.shape[1]
+    crops = crops.clip(0) + np.float32(MARGIN)
     along = (np.arange(points, dtype=np.float32) + 0.5) / points
     positions = crops[:, 0::2, None] * (1 - along) + (1 - crops[:, 1::2, None]) * along
     weights = _kernels(side, points)[np.rint(positions * side * STEPS_PER_PIXEL).astype(np.intp)]
@@ -64,8 +67,8 @@ def overlaid(first: np.ndarray, second: np.ndarray, points: int) -> tuple[np.nda
     crops = np.zeros((len(first), 4), np.float32)  # positive where the first is cropped, negative for the second
     for coarse, bar in ROUNDS:
         coarse = min(coarse, points)
-        step, left = _step(_sampled(first, crops.clip(0), coarse), _sampled(second, (-crops).clip(0), coarse))
+        step, left = _step(_sampled(first, crops, coarse), _sampled(second, -crops, coarse))
         close = left < 2 * bar
-        crops = (crops + step)[close].clip(-MOST_CROPPED, MOST_CROPPED)
+        crops = (crops + DAMPING * step)[close].clip(-MOST_CROPPED, MOST_CROPPED)
         kept, first, second = kept[close], first[close], second[close]
-    return kept, _sampled(first, crops.clip(0), points), _sampled(second, (-crops).clip(0), points)
+    return kept, _sampled(first, crops, points), _sampled(second, -crops, points)

@@ -9,6 +9,7 @@ from hiertool.data.table import ImageTable
 
 REACH = 3  # a frame is compared with this many after it, so that one odd frame does not break a burst
 ALIKE = 0.75  # of the usual distance within a class
+STREAK = 5  # this many in a row, each twice as alike as that, are a burst even in a folder of single photos
 REFERENCES = 64  # images of a class from which its usual distance is taken
 FAR_ALONG = 40  # places; files this far apart are seldom of one burst
 # The most seconds between two frames, and how unlike they may then be. Time alone says much where it is short.
@@ -50,8 +51,8 @@ def _by_name(images: ImageTable) -> tuple[np.ndarray, np.ndarray]:
     return np.array(order), np.concatenate([[0], np.cumsum(folders[1:] != folders[:-1])])
 
 
-def _folders_with_bursts(points: np.ndarray, labels: np.ndarray, order: np.ndarray, folders: np.ndarray) -> np.ndarray:
-    """Whether, in each folder or in the whole set, an image is often much nearer to the next than to one far along.
+def _belief_in_bursts(points: np.ndarray, labels: np.ndarray, order: np.ndarray, folders: np.ndarray) -> np.ndarray:
+    """For each folder, 0 to 1: whether there, or in the whole set, images are nearer to the next than to one far on.
 
     Where names say nothing, the opposite is just as common. Only images of one class are compared.
     """
@@ -62,12 +63,20 @@ def _folders_with_bursts(points: np.ndarray, labels: np.ndarray, order: np.ndarr
     places = np.arange(len(runs)) - starts
     near = distances(points, order, order[starts + (places + 1) % sizes])
     far = distances(points, order, order[starts + (places + np.clip(sizes // 2, 1, FAR_ALONG)) % sizes])
-    tallies = np.stack([np.bincount(folders, votes) for votes in (near < 0.7 * far, far < 0.7 * near, sizes > 3)])
+    tallies = np.stack([np.bincount(folders, votes) for votes in (near < 0.5 * far, far < 0.5 * near, sizes > 3)])
 
-    def convincing(wins: np.ndarray, losses: np.ndarray, voters: np.ndarray) -> np.ndarray:
-        return wins - losses > np.maximum(0.25 * voters, 4 * np.sqrt(wins + losses))
+    def belief(wins: np.ndarray, losses: np.ndarray, voters: np.ndarray) -> np.ndarray:
+        # It rises by degrees, so that no single image can switch a whole folder's links on or off.
+        share, deviations = (wins - losses) / (voters + 1), (wins - losses) / np.sqrt(wins + losses + 1)
+        return np.minimum(np.interp(share, [0.25, 0.5], [0, 1]), np.interp(deviations, [3, 4], [0, 1]))
 
-    return convincing(*tallies) | convincing(*tallies.sum(1))
+    return np.maximum(belief(*tallies), belief(*tallies.sum(1)))
+
+
+def _in_streaks(is_close: np.ndarray) -> np.ndarray:
+    """Which images stand in a streak of STREAK or more, given whether each but the last is close to the next."""
+    streaks = np.cumsum(np.concatenate([[True], ~is_close]))
+    return np.bincount(streaks)[streaks] >= STREAK
 
 
 def _neighbours(order: np.ndarray, sequences: np.ndarray) -> np.ndarray:
@@ -84,9 +93,15 @@ def burst_links(
     _, moments, counts = np.unique(times, return_inverse=True, return_counts=True)
     is_timed = (times != NO_TIME) & (counts[moments] <= MOST_IN_A_SECOND)
 
+    def unlikeness(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return (distances(points, first, second) + 1e-6) / (np.sqrt(usual[first] * usual[second]) + 1e-6)
+
     order, folders = _by_name(images)
-    has_bursts = _folders_with_bursts(points, images.labels, order, folders)[folders]
-    named = _neighbours(order[has_bursts], folders[has_bursts])
+    belief = np.zeros(len(images))
+    belief[order] = _belief_in_bursts(points, images.labels, order, folders)[folders]
+    belief[order[_in_streaks((unlikeness(order[:-1], order[1:]) < ALIKE / 2) & (np.diff(folders) == 0))]] = 1
+    named = _neighbours(order, folders)
+    named = named[belief[named].any(1)]
     paused = is_timed[named].all(1) & (np.ptp(times[named], axis=1) > LONGEST_PAUSE)
     named = named[~paused]
 
@@ -95,6 +110,6 @@ def burst_links(
     gaps = np.ptp(times[timed], axis=1)
     bars = np.select([gaps <= seconds for seconds in SECONDS_TO_BAR], list(SECONDS_TO_BAR.values()))
 
-    pairs, bars = np.concatenate([named, timed]), np.concatenate([np.full(len(named), ALIKE), bars])
-    unlike = distances(points, *pairs.T) / (np.sqrt(usual[pairs].prod(1)) + 1e-6)
+    pairs, bars = np.concatenate([named, timed]), np.concatenate([ALIKE * belief[named].max(1), bars])
+    unlike = unlikeness(pairs[:, 0], pairs[:, 1])
     return pairs[unlike < bars], unlike[unlike < bars]

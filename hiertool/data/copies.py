@@ -4,13 +4,16 @@ import numpy as np
 
 from hiertool.data.align import overlaid
 from hiertool.data.neighbours import nearest_pairs
-from hiertool.data.sketch import BATCH, BLUR_SIDE, SIGNATURE, blurs, fields
+from hiertool.data.sketch import BATCH, BLUR_SIDE, SIGNATURE, amplitudes, blurs, fields
 
 PAIRS_AT_ONCE = 512  # so that the work stays in the processor's cache
 FARTHEST = 1.1  # between the points of a picture and its copy
-FINE_BAR = 0.2  # the most mismatch between two sketches of one photo
-COARSE_BAR = 0.06  # the same for signatures, which lack the detail that tells look-alikes apart
+FINE_BAR = 0.15  # the most mismatch between two sketches of one photo
+COARSE_BAR = 0.18  # the same for two signatures
+LOOK_ALIKES = 8
+LONELY = 0.85  # a typical photo has fewer than LOOK_ALIKES points of others within this distance
 BLOCKS = 7
+ENCODING_ERROR = 4  # grey levels; the most that saving as a JPEG changes a signature
 
 
 def _points(records: np.ndarray) -> np.ndarray:
@@ -78,6 +81,28 @@ def _compare(records: np.ndarray, points: np.ndarray, pairs: np.ndarray, greys: 
     return mismatches
 
 
+def twin_links(records: np.ndarray, asking: int = 0) -> np.ndarray:
+    """Pairs of SIGNATURE records that are one uncropped picture encoded twice, the nearest first.
+
+    In plain or noisy pictures, JPEG spoils most of the detail. But a twin is still far nearer than a look-alike.
+    """
+    points = amplitudes(records)
+    pairs = nearest_pairs(points, np.arange(len(points)), trees=4, count=4, asking=asking)
+    gaps, room = _gaps_and_room(points, pairs)
+    is_twin = gaps < np.minimum(ENCODING_ERROR, 0.45 * room)
+    is_twin &= np.ptp(records["colour"][pairs], axis=1).max(1) < 4 * ENCODING_ERROR
+    return pairs[is_twin][np.argsort(gaps[is_twin], kind="stable")]
+
+
+def _gaps_and_room(points: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each pair, the distance between its points, and the largest such distance of its first point."""
+    batches = np.array_split(pairs, len(pairs) // BATCH + 1)
+    gaps = np.concatenate([np.linalg.norm(points[batch[:, 0]] - points[batch[:, 1]], axis=1) for batch in batches])
+    room = np.zeros(len(points), np.float32)
+    np.maximum.at(room, pairs[:, 0], gaps)
+    return gaps, room[pairs[:, 0]]
+
+
 def copy_links(signatures: np.ndarray, greys: np.ndarray, classes: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Pairs of rows that are near copies, and each one's mismatch. `classes` holds the rows of each class."""
     records = fields(signatures, SIGNATURE)
@@ -87,7 +112,35 @@ def copy_links(signatures: np.ndarray, greys: np.ndarray, classes: list[np.ndarr
     pairs = np.sort(np.concatenate(found), axis=1)
     pairs = np.stack(np.divmod(np.unique(pairs[:, 0] * len(points) + pairs[:, 1]), len(points)), 1)
     mismatches = _compare(records, points, pairs, greys)
-    return pairs[mismatches < FINE_BAR], mismatches[mismatches < FINE_BAR]
+    is_copy = mismatches < FINE_BAR
+    return pairs[is_copy], mismatches[is_copy]
+
+
+def _clear_matches(records: np.ndarray, asking: int) -> np.ndarray:
+    """For each of the first `asking` signatures, the row of a near copy among the rest, or -1.
+
+    A signature lacks the detail that tells look-alikes apart. So where many are close by, a copy must agree more
+    closely, and stand well clear of them.
+    """
+    points = _points(records)
+    pairs = nearest_pairs(points, np.arange(len(points)), trees=12, count=LOOK_ALIKES, asking=asking)
+    askers = pairs[:, 0]
+    gaps, room = _gaps_and_room(points, pairs)
+    loneliness = np.clip(room / LONELY, 0.25, 1)
+    mismatches = _compare(records, points, pairs, None)
+
+    best = np.full(asking, np.inf, np.float32)
+    np.minimum.at(best, askers, mismatches)
+    rivals = np.bincount(askers, mismatches < np.minimum(10 * best[askers], 2 * COARSE_BAR), asking)
+    is_clear = (gaps < 0.95 * room * loneliness) & (rivals[askers] <= LOOK_ALIKES / 2)
+    is_same = (gaps < 0.02) & (mismatches < COARSE_BAR / 50)
+    is_match = (mismatches == best[askers]) & (is_same | (is_clear & (mismatches < COARSE_BAR * loneliness**3)))
+    matches = np.full(asking, -1, np.int64)
+    np.maximum.at(matches, *pairs[is_match].T)
+    twins = twin_links(records, asking)
+    twins = twins[np.unique(twins[:, 0], return_index=True)[1]]
+    matches[twins[:, 0]] = twins[:, 1]
+    return matches
 
 
 def near_matches(signatures: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -97,16 +150,9 @@ def near_matches(signatures: np.ndarray, others: np.ndarray) -> np.ndarray:
     if not len(asking) or not len(known):
         return matches
     # Sorted and distinct, so that the order of the rows cannot matter.
-    distinct, row_to_distinct = np.unique(fields(signatures[asking], np.dtype("V96")), return_inverse=True)
-    distinct_others, first_rows = np.unique(fields(others[known], np.dtype("V96")), return_index=True)
-    records = np.concatenate([distinct, distinct_others]).view(SIGNATURE)
-    points = _points(records)
-    pairs = nearest_pairs(points, np.arange(len(points)), trees=12, count=4, asking=len(distinct))
-    mismatches = _compare(records, points, pairs, None)
-    order = np.argsort(mismatches, kind="stable")
-    pairs = pairs[order[mismatches[order] < COARSE_BAR]]
-    matched, best = np.unique(pairs[:, 0], return_index=True)
-    distinct_to_match = np.full(len(distinct), -1, np.int64)
-    distinct_to_match[matched] = known[first_rows[pairs[best, 1] - len(distinct)]]
-    matches[asking] = distinct_to_match[row_to_distinct]
+    as_bytes = np.dtype((np.void, SIGNATURE.itemsize))
+    distinct, row_to_distinct = np.unique(fields(signatures[asking], as_bytes), return_inverse=True)
+    distinct_others, first_rows = np.unique(fields(others[known], as_bytes), return_index=True)
+    found = _clear_matches(np.concatenate([distinct, distinct_others]).view(SIGNATURE), len(distinct))[row_to_distinct]
+    matches[asking[found >= 0]] = known[first_rows[found[found >= 0] - len(distinct)]]
     return matches

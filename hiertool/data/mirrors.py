@@ -170,7 +170,7 @@ def mirror_keeps_class(images: ImageTable, pixels: Any) -> tuple[bool, str]:
     trial = _trial(images[rows], views)
     pairs = _suspects(trial)
 
-    doubtful = [label for pair in pairs if pair.strength > -0.3 for label in pair.labels]
+    doubtful = [label for pair in pairs for label in pair.labels]
     more = candidates[np.isin(labels, doubtful) & ~is_sampled & (places < MOST_OF_A_CLASS)]
     if len(more):
         rows, views = np.concatenate([rows, more]), np.concatenate([views, _views(pixels, more)], 1)

@@ -6,7 +6,6 @@ from functools import cache
 import numpy as np
 
 BUCKET = 256  # points that are compared all with all
-NEAREST_IN_BUCKET = 3
 
 
 @cache
@@ -34,7 +33,7 @@ def nearest_pairs(points: np.ndarray, rows: np.ndarray, trees: int, count: int, 
     points = points[rows]
     trees = trees if len(rows) > BUCKET else 1
     half_lengths = (points**2).sum(1) / 2
-    found = np.zeros((asking or len(rows), trees, NEAREST_IN_BUCKET), np.int32)
+    found = np.zeros((asking or len(rows), trees, count), np.int32)
     closeness = np.full(found.shape, -np.inf, np.float32)
     for tree in range(trees):
         directions = _directions(tree, points.shape[1])[: (len(rows) // BUCKET).bit_length()]
@@ -44,7 +43,7 @@ def nearest_pairs(points: np.ndarray, rows: np.ndarray, trees: int, count: int, 
             if not asking:
                 np.fill_diagonal(scores, -np.inf)
             each = np.arange(len(askers))
-            for place in range(min(NEAREST_IN_BUCKET, len(others))):
+            for place in range(min(count, len(others))):
                 best = scores.argmax(1)
                 found[askers, tree, place], closeness[askers, tree, place] = others[best], scores[each, best]
                 scores[each, best] = -np.inf

@@ -60,22 +60,23 @@ def fields(rows: np.ndarray, layout: np.dtype) -> np.ndarray:
 
 
 @cache
-def _waves(side: int, power: int) -> np.ndarray:
-    """(WAVES, side * side): the slowest cosine waves after the constant one, each times its frequency to a `power`."""
+def _waves(side: int) -> tuple[np.ndarray, np.ndarray]:
+    """The slowest cosine waves after the constant one, as (WAVES, side * side), and their frequencies."""
     down, across = np.divmod(np.arange(BLUR_SIDE**2), BLUR_SIDE)
     slowest = np.argsort(down**2 + across**2, kind="stable")[1 : WAVES + 1]
     down, across = down[slowest], across[slowest]
     cosines = np.cos(np.pi * np.arange(BLUR_SIDE)[:, None] * (np.arange(side) + 0.5) / side)
     cosines[1:] *= np.sqrt(2)
     waves = (cosines[down, :, None] * cosines[across, None, :]).reshape(WAVES, -1)
-    return (waves * np.hypot(down, across)[:, None] ** power).astype(np.float32)
+    return waves.astype(np.float32), np.hypot(down, across).astype(np.float32)
 
 
 def signatures(sketches: np.ndarray) -> np.ndarray:
     """uint8 (n, 96), never all zero. It holds no pixels, and no detail finer than a tenth of the side."""
     records = fields(sketches, SKETCH)
     result = np.zeros(len(records), SIGNATURE)
-    waves = _waves(SIDE, 1).T / SIDE**2  # fast waves are faint in photos, so they are raised to fill a byte too
+    waves, frequencies = _waves(SIDE)
+    waves = waves.T * frequencies / SIDE**2  # fast waves are faint in photos, and are raised to fill a byte too
     toward_centre = np.outer([1, 3, 3, 1], [1, 3, 3, 1]).reshape(-1) / 64
     for start in range(0, len(records), BATCH):
         batch, out = records[start : start + BATCH], result[start : start + BATCH]
@@ -87,7 +88,12 @@ def signatures(sketches: np.ndarray) -> np.ndarray:
     return result.view(np.uint8).reshape(len(records), SIGNATURE.itemsize)
 
 
+def amplitudes(records: np.ndarray) -> np.ndarray:
+    """float32 (n, WAVES), of SIGNATURE records. The distance between two is a typical difference in grey levels."""
+    scales = np.exp2(records["contrast"].astype(np.float32) / CONTRAST_STEPS) / 127
+    return records["waves"] * scales[:, None] / _waves(BLUR_SIDE)[1]
+
+
 def blurs(records: np.ndarray) -> np.ndarray:
     """float32 (n, BLUR_SIDE, BLUR_SIDE): the light and shade that SIGNATURE records describe, around 0."""
-    scales = np.exp2(records["contrast"].astype(np.float32) / CONTRAST_STEPS) / 127
-    return ((records["waves"] * scales[:, None]) @ _waves(BLUR_SIDE, -1)).reshape(-1, BLUR_SIDE, BLUR_SIDE)
+    return (amplitudes(records) @ _waves(BLUR_SIDE)[0]).reshape(-1, BLUR_SIDE, BLUR_SIDE)

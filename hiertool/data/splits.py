@@ -186,8 +186,11 @@ def folds(images: ImageTable, count: int, seed: int) -> np.ndarray:
     values, sizes, classes, row_to_unit = _units(images)
     tickets = _tickets(values, seed, "folds")
     ahead = _ahead(classes, sizes, tickets)
-    # Each class's queue is cut into equal lengths, from an offset of its own, so that small classes fill all folds.
-    offsets = np.zeros(classes.max(initial=0) + 1 - MIXED)
-    offsets[classes[ahead == 0] - MIXED] = (tickets[ahead == 0] % 2**20) / 2**20
-    places = (ahead + sizes / 2) / _totals(classes, sizes) + offsets[classes - MIXED] / count
-    return ((places * count).astype(np.int64) % count)[row_to_unit]
+    # Each class's queue is cut into equal lengths. It is first nudged by under one unit, by an amount of its own,
+    # so that classes with fewer units than folds do not all land in the same ones.
+    nudges = np.zeros(classes.max(initial=0) + 1 - MIXED)
+    nudges[classes[ahead == 0] - MIXED] = (tickets[ahead == 0] % 2**20 + 0.5) / 2**20 - 0.5
+    smallest = np.full(len(nudges), len(images))
+    np.minimum.at(smallest, classes - MIXED, sizes)
+    middles = ahead + sizes / 2 + (nudges * smallest)[classes - MIXED]
+    return (middles * count / _totals(classes, sizes)).astype(np.int64)[row_to_unit]
