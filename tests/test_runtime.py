@@ -131,3 +131,13 @@ def test_a_few_huge_tokens_do_not_round_the_others_away():
     tokens[:, 0] *= 1000
     session = Session(quantised(to_onnx(layer, [tokens], ["x"], ["y"]), tokens.numpy()).SerializeToString())
     np.testing.assert_allclose(session(tokens.numpy())[0][:, 1:], layer(tokens).detach()[:, 1:], atol=0.02)
+
+
+def test_rounding_a_convolution_keeps_its_answer_to_flat_and_to_average_input():
+    torch.manual_seed(0)
+    for layer in (nn.Conv2d(4, 8, 5, groups=2), nn.Conv2d(64, 8, 1, bias=False)):
+        # Large and nearly constant input, which the filters nearly cancel: any drift in their sums shows.
+        x = 10 + torch.randn(8, layer.in_channels, 1, 1).expand(-1, -1, 5, 5) / 2
+        layer.weight.data -= layer.weight.mean((1, 2, 3), keepdim=True)
+        session = Session(quantised(to_onnx(layer, [x], ["x"], ["y"]), x.numpy()).SerializeToString())
+        np.testing.assert_allclose(session(x.numpy())[0], layer(x).detach(), atol=0.04)

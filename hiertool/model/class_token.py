@@ -79,7 +79,7 @@ class ClassTokenBlock(nn.Module):
         return token
 
 
-def blocks_in(module: nn.Module) -> list[nn.Module]:
+def _blocks_in(module: nn.Module) -> list[nn.Module]:
     """The transformer blocks that are laid out as timm's plain one is."""
     blocks = [child for child in module.modules() if all(hasattr(child, part) for part in BLOCK_PARTS)]
     return [block for block in blocks if isinstance(block.norm1, nn.LayerNorm)]
@@ -103,7 +103,7 @@ def class_token_form(stages: list[Stage]) -> ClassTokenBlock | None:
     """The quick form of a backbone's last stages, if they start with its last block and give the class token."""
     if not stages or len(stages[0].shape) != 2:
         return None
-    blocks = [block for stage in stages for block in blocks_in(stage.module)]
+    blocks = [block for stage in stages for block in _blocks_in(stage.module)]
     if len(blocks) != 1:
         return None
     try:

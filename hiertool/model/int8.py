@@ -4,7 +4,7 @@ A transformer's linear layers find their input's range anew for each image. A co
 from a sample, so that its maps stay in integers from layer to layer.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -60,12 +60,31 @@ class _Graph:
         )
 
 
+class _Statistics(NamedTuple):
+    """Of a map, over the sample."""
+
+    low: float  # the range includes zero
+    high: float
+    channel_means: np.ndarray
+
+
+def _rounded_kernels(exact: np.ndarray) -> np.ndarray:
+    """Round along the last axis so as to keep its sum. Neighbouring pixels are alike, so the errors then cancel."""
+    nearest = np.rint(exact)
+    missing = np.rint((exact - nearest).sum(-1, keepdims=True))
+    places = np.argsort(np.argsort((nearest - exact) * np.sign(missing)))  # 0 for the one that moves most cheaply
+    return nearest + np.sign(missing) * (places < np.abs(missing))
+
+
 def _rounded(weight: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
     """Integers, and a scale for each output channel, which lies along `axis`."""
     others = tuple(other for other in range(weight.ndim) if other != axis)
     largest = np.abs(weight).max(others, keepdims=True)
     scale = np.maximum(largest, 1e-4 * largest.max() + 1e-12) / LARGEST_WEIGHT  # a dead channel's bias must still fit
-    return np.rint(weight / scale).astype(np.int8), scale.ravel()
+    exact = weight / scale
+    is_kernels = weight.ndim == 4 and weight[0, 0].size > 1
+    rounded = _rounded_kernels(exact.reshape(*weight.shape[:2], -1)) if is_kernels else np.rint(exact)
+    return rounded.clip(-LARGEST_WEIGHT, LARGEST_WEIGHT).astype(np.int8).reshape(weight.shape), scale.ravel()
 
 
 def _integer_product(graph: _Graph, x: str, weight: np.ndarray, output: str = "") -> str:
@@ -79,6 +98,9 @@ def _integer_product(graph: _Graph, x: str, weight: np.ndarray, output: str = ""
 
 def _quantise_linear_layers(graph: _Graph) -> None:
     for node in graph.old_nodes:
+        if node.op_type == "Gelu":  # this form takes half the time, and differs by far less than the rounding
+            node.ClearField("attribute")
+            node.attribute.append(helper.make_attribute("approximate", "tanh"))
         if node.op_type != "MatMul" or len(graph.weight_shape(node)) != 2:
             graph.nodes.append(node)
             continue
@@ -115,30 +137,42 @@ def _integer_maps(graph: _Graph) -> list[str]:
     return [name for name in maps if readers.get(name) not in (["Relu"], ["Clip"])]
 
 
-def _ranges(model: onnx.ModelProto, names: list[str], sample: np.ndarray) -> dict[str, tuple[float, float]]:
-    """The lowest and highest value of each named map over the sample, widened to include zero."""
+def _measure(model: onnx.ModelProto, names: list[str], sample: np.ndarray) -> dict[str, _Statistics]:
     probe = onnx.ModelProto()
     probe.CopyFrom(model)
     probe.graph.ClearField("output")
+    probe.graph.initializer.append(numpy_helper.from_array(np.array([2, 3]), "positions"))
     for name in names:
-        for operator in ("ReduceMin", "ReduceMax"):
-            probe.graph.node.append(helper.make_node(operator, [name], [f"{name}.{operator}"]))
+        for operator in ("ReduceMin", "ReduceMax", "ReduceMean"):
+            probe.graph.node.append(helper.make_node(operator, [name, "positions"], [f"{name}.{operator}"], keepdims=0))
             probe.graph.output.append(helper.make_tensor_value_info(f"{name}.{operator}", TensorProto.FLOAT, None))
     found = Session(probe.SerializeToString())(sample)
-    return {name: (min(low.min(), 0), max(high.max(), 0)) for name, low, high in zip(names, found[::2], found[1::2])}
+    return {
+        name: _Statistics(min(lows.min(), 0), max(highs.max(), 0), means.mean(0))
+        for name, lows, highs, means in zip(names, found[::3], found[1::3], found[2::3])
+    }
 
 
-def _with_integer_weights(graph: _Graph, convolution: onnx.NodeProto, input_scale: float) -> None:
-    integers, scale = _rounded(graph.array(convolution.input[1]), axis=0)
+def _with_integer_weights(graph: _Graph, convolution: onnx.NodeProto, input_scale: float, means: np.ndarray) -> None:
+    weight = graph.array(convolution.input[1])
+    integers, scale = _rounded(weight, axis=0)
     zeros = graph.constant(np.zeros(len(scale), np.int8))
-    convolution.input[1] = graph.add("DequantizeLinear", graph.constant(integers), graph.constant(scale), zeros, axis=0)
+    weight_name = graph.add("DequantizeLinear", graph.constant(integers), graph.constant(scale), zeros, axis=0)
+
+    # The bias makes up for what the rounding changes in the mean output. A filter sees only its own group's channels.
+    group_means = means.reshape(-1, weight.shape[1])
+    lost = weight.sum((2, 3)) - integers.sum((2, 3)) * scale[:, None]
+    bias = (lost * group_means.repeat(len(weight) // len(group_means), axis=0)).sum(1)
     if len(convolution.input) > 2:
-        scale = (scale * input_scale).astype(np.float32)
-        bias = np.rint(graph.array(convolution.input[2]) / scale).clip(-(2**30), 2**30).astype(np.int32)
-        convolution.input[2] = graph.add("DequantizeLinear", graph.constant(bias), graph.constant(scale), axis=0)
+        bias += graph.array(convolution.input[2])
+    scale = (scale * input_scale).astype(np.float32)
+    rounded_bias = np.rint(bias / scale).clip(-(2**30), 2**30).astype(np.int32)
+    bias_name = graph.add("DequantizeLinear", graph.constant(rounded_bias), graph.constant(scale), axis=0)
+    convolution.input[1:] = [weight_name, bias_name]
 
 
-def _quantise_convolutions(graph: _Graph, name_to_range: dict[str, tuple[float, float]]) -> None:
+def _quantise_convolutions(graph: _Graph, name_to_statistics: dict[str, _Statistics]) -> None:
+    name_to_range = {name: (found.low, found.high) for name, found in name_to_statistics.items()}
     name_to_scale: dict[str, float] = {}
     name_to_rounded: dict[str, str] = {}
 
@@ -155,7 +189,8 @@ def _quantise_convolutions(graph: _Graph, name_to_range: dict[str, tuple[float, 
         if node.op_type in KEEPS_RANGE and node.input[0] in name_to_range and node.output[0] in name_to_range:
             name_to_range[node.output[0]] = name_to_range[node.input[0]]
         if _is_convolution(graph, node):
-            _with_integer_weights(graph, node, name_to_scale[node.input[0]])
+            source = node.input[0]
+            _with_integer_weights(graph, node, name_to_scale[source], name_to_statistics[source].channel_means)
         node.input[:] = [name_to_rounded.get(name, name) for name in node.input]
         graph.nodes.append(node)
         for name in node.output:
@@ -185,7 +220,7 @@ def quantise(model: onnx.ModelProto, sample: np.ndarray) -> bool:
         _quantise_linear_layers(graph)
         model.metadata_props.add(key=ONE_AT_A_TIME, value="true")
     elif convolution_size:
-        _quantise_convolutions(graph, _ranges(model, _integer_maps(graph), sample))
+        _quantise_convolutions(graph, _measure(model, _integer_maps(graph), sample))
     else:
         return False
     graph.finish()
