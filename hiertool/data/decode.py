@@ -1,18 +1,24 @@
 """Decoding an image to what a viewer shows."""
 
+import io
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import BinaryIO, NamedTuple
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
+from hiertool.data import depth
+from hiertool.data.depth import ValueRange
 from hiertool.data.limit import pixel_limit
+from hiertool.data.metadata import orientation, without_metadata
 from hiertool.files import PathLike
 
-SURVEYED = 200
+SURVEYED, SURVEYED_DEEP = 200, 1000
+LARGE = 50_000_000  # pixels; a larger image is shrunk in tiles, so that it is never held twice
+TILE = 2048
 Source = PathLike | BinaryIO | Image.Image | np.ndarray
-ValueRange = tuple[float, float]  # the values shown as black and as white
 
 
 class PixelFormat(NamedTuple):
@@ -28,41 +34,100 @@ class Survey(NamedTuple):
     value_range: ValueRange | None  # None where all have 8 bits
 
 
-def _is_deep(image: Image.Image) -> bool:
-    return image.mode.startswith(("I", "F"))
+@lru_cache(maxsize=16)
+def _to_srgb(profile: bytes, mode: str) -> Any:
+    """The transform for a colour profile, or None if it is sRGB already, or faulty."""
+    from PIL import ImageCms
+
+    try:
+        own = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if "srgb" in ImageCms.getProfileDescription(own).casefold():
+            return None
+        flags = ImageCms.Flags.NOCACHE  # so that threads can share it
+        return ImageCms.buildTransform(own, ImageCms.createProfile("sRGB"), mode, "RGB", flags=flags)
+    except (ImageCms.PyCMSError, OSError, TypeError):
+        return None
 
 
-def _to_8_bits(image: Image.Image, value_range: ValueRange | None) -> Image.Image:
-    """Pillow's own conversion clips 16-bit and floating-point images to white."""
-    values = np.asarray(image, np.float32)
-    top = np.nanmax(values)
-    white = 65535 if image.mode.startswith("I;16") or top > 255 else 1 if image.mode == "F" and top <= 1 else 255
-    low, high = value_range or (0, white)
-    return Image.fromarray((np.nan_to_num(values - low) * (255 / (high - low))).round().clip(0, 255).astype(np.uint8))
+def _coloured(image: Image.Image, value_range: ValueRange | None) -> Image.Image:
+    """8 bits of sRGB or grey, on white."""
+    profile = image.info.get("icc_profile")
+    if value_range and depth.is_deep(image):
+        image = depth.to_8_bits(image, value_range)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    if image.mode not in ("L", "RGB", "CMYK"):
+        image = image.convert("RGB")
+    if isinstance(profile, bytes) and image.mode != "L" and (transform := _to_srgb(profile, image.mode)):
+        return transform.apply(image)
+    return image.convert("RGB") if image.mode == "CMYK" else image
+
+
+def _tiles(image: Image.Image, side: int) -> Iterator[tuple[int, int, Image.Image]]:
+    for top in range(0, image.height, side):
+        for left in range(0, image.width, side):
+            yield left, top, image.crop((left, top, min(left + side, image.width), min(top + side, image.height)))
+
+
+def _shrunk(image: Image.Image, value_range: ValueRange | None) -> Image.Image:
+    """`_coloured`, at a quarter of each side."""
+    small = Image.new("L" if Image.getmodebase(image.mode) == "L" else "RGB", [-(-side // 4) for side in image.size])  # type: ignore[arg-type]
+    for left, top, tile in _tiles(image, TILE):
+        small.paste(_coloured(tile, value_range).reduce(4), (left // 4, top // 4))
+    return small
 
 
 def viewed(image: Image.Image, value_range: ValueRange | None = None) -> Image.Image:
-    """An open image as a viewer shows it: RGB or L, upright, on white. It may be `image` itself."""
-    if image.getexif().get(0x0112, 1) != 1:
-        image = ImageOps.exif_transpose(image)
-    if _is_deep(image):
-        image = _to_8_bits(image, value_range)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+    """An open image as a viewer shows it: RGB or L, upright, on white. It may be `image` itself; a huge one shrinks."""
+    image.load()  # a TIFF turns itself upright as it loads
+    turn = orientation(image)
+    if depth.is_deep(image) and not value_range:
+        value_range = depth.own_range(image.mode, (tile for _, _, tile in _tiles(image, TILE)))
+    image = _shrunk(image, value_range) if image.width * image.height > LARGE else _coloured(image, value_range)
+    return image if turn is None else image.transpose(turn)
+
+
+def _identified(file: BinaryIO) -> Image.Image:
+    """HEIC is opened apart, because registering its reader would change Pillow for the whole program."""
+    try:
+        return Image.open(file)
+    except Image.UnidentifiedImageError:
+        import pillow_heif
+
+        file.seek(0)
+        if not pillow_heif.is_supported(file):
+            raise
+        return pillow_heif.HeifImageFile(file)
+
+
+def _loaded(file: BinaryIO, side: int | None) -> Image.Image:
+    image = _identified(file)
+    if image.width * image.height > pixel_limit():
+        raise Image.DecompressionBombError
+    if image.format in ("JPEG", "MPO"):  # in one call, so that the thread seldom waits for the interpreter
+        image.decodermaxblock = max(2**16, image.width * image.height)  # type: ignore[attr-defined]
+        if side:
+            image.draft(None, (side, side))
+    image.load()
+    return image
 
 
 @contextmanager
 def opened(source: PathLike | BinaryIO, side: int | None = None) -> Iterator[Image.Image]:
     """A file's image, loaded, within the pixel limit. A JPEG is decoded no larger than it takes to cover `side`."""
-    with Image.open(source) as image:
-        if image.width * image.height > pixel_limit():
-            raise Image.DecompressionBombError
-        if image.format in ("JPEG", "MPO"):  # in one call, so that the thread seldom waits for the interpreter
-            image.decodermaxblock = max(2**16, image.width * image.height)
-        if side:
-            image.draft(None, (side, side))
-        image.load()
+    with ExitStack() as stack:
+        file: Any = source if hasattr(source, "read") else stack.enter_context(open(source, "rb"))
+        try:
+            image = _loaded(file, side)
+        except (Image.DecompressionBombError, MemoryError):
+            raise
+        except Exception:  # Pillow gives up on a whole picture for one faulty tag
+            if not (stripped := without_metadata(file)):
+                raise
+            image = None
+        if image is None:
+            image = _loaded(io.BytesIO(stripped.content), side)
+            image.info["exif"] = stripped.exif
         yield image
 
 
@@ -86,7 +151,7 @@ def view(source: Source, side: int | None = None, value_range: ValueRange | None
     except Image.DecompressionBombError:
         return f"it has more than {pixel_limit():,} pixels, which is the limit; shrink it"
     except Image.UnidentifiedImageError:
-        return "it is empty, or not an image in a format that Pillow reads"
+        return "it is empty, or not an image in a format that hiertool reads"
     except Exception as error:  # Pillow's decoders raise many kinds
         return getattr(error, "strerror", None) or str(error) or type(error).__name__
 
@@ -119,17 +184,22 @@ def decode(source: Source, format: PixelFormat) -> np.ndarray | str:
     return image if isinstance(image, str) else squared(image, format)
 
 
-def survey(paths: Sequence[str]) -> Survey:
-    """What a set's images are like, from an even sample."""
-    sides, grey, ends = [], True, []
-    for path in sorted(paths)[:: max(1, len(paths) // SURVEYED)]:
+def _sample(paths: Sequence[str], count: int) -> Iterator[Image.Image]:
+    """An even sample of sorted files, opened but not loaded."""
+    for path in paths[:: max(1, len(paths) // count)]:
         try:
-            with Image.open(path) as image:
-                sides.append(max(image.size))
-                grey &= Image.getmodebase(image.mode) == "L"
-                if _is_deep(image):
-                    ends += np.nanquantile(np.asarray(image), [0.001, 0.999]).tolist()
+            with open(path, "rb") as file:
+                yield _identified(file)
         except Exception:  # named later, when it is decoded
             continue
-    value_range = (min(ends), max(ends)) if len(set(ends)) > 1 else None
-    return Survey(int(np.quantile(sides or [1], 0.9)), grey, value_range)
+
+
+def survey(paths: Sequence[str]) -> Survey:
+    """What a set's images are like. It reads only headers, unless some have more than 8 bits."""
+    paths = sorted(paths)
+    headers = [(max(image.size), image.mode, depth.is_deep(image)) for image in _sample(paths, SURVEYED)]
+    side = int(np.quantile([side for side, _, _ in headers] or [1], 0.9))
+    grey = all(Image.getmodebase(mode) == "L" for _, mode, _ in headers)
+    if not any(is_deep for _, _, is_deep in headers):
+        return Survey(side, grey, None)
+    return Survey(side, grey, depth.shared_range(filter(depth.is_deep, _sample(paths, SURVEYED_DEEP))))

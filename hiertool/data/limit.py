@@ -16,3 +16,4 @@ def lift_pillows_limit() -> None:
     """For the command alone. A program that imports hiertool keeps its own."""
     Image.MAX_IMAGE_PIXELS = MAX_PIXELS
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `decode` refuses those itself
+    warnings.filterwarnings("ignore", category=UserWarning, module="PIL")  # faulty metadata, which costs no picture

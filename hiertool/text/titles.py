@@ -43,7 +43,7 @@ NOTE = re.compile(
     r"date|time|datetime|timestamp|year|month|created|updated|version|price|author|authority|authorship|photographer|"
     r"annotator|reviewer|owner|licen[cs]e|copyright|source|status|lat|latitude|lon|longitude|width|height|weight|"
     r"probability|confidence|score|synonyms?|aliases|alias|tags|icon|enabled?|active|meta|metadata|info|attributes)|"
-    r"(.* )?(com|common|vernacular) ?name|rank|level|depth|(taxon|taxonomy) (rank|level)|top \d+|error|familiarity"
+    r"rank|level|depth|(taxon|taxonomy) (rank|level)|top \d+|error|familiarity"
 )
 
 LINNAEAN = (
@@ -62,7 +62,7 @@ LEAF = tuple(
             r"species( name)?|(scientific|sci|latin|taxon) ?name|taxon|dx|diagnosis|breed",
             r"class|classes|target",
             r"(product|item|defect|article)( name)?",
-            r"name|title",
+            r"name|title|(.* )?(com|common|vernacular|english) ?name",
         ),
     )
 )

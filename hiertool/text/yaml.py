@@ -16,6 +16,12 @@ MAX_NESTING = 150
 MAX_VALUES = 3_000_000  # after expanding aliases
 NULLS = {"", "~", "null", "Null", "NULL"}
 LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+STRAY_SPACE = re.compile(r"(?:^|[:-]| )\xa0")  # where a space was meant as syntax, YAML takes this as part of a name
+RETYPE_SPACE = "has a non-breaking space, as pasted from a web page. Type a plain one, or put the name in quotes"
+
+
+class Folded(str):
+    """Text that was typed on several lines with no quotes, which YAML joins with spaces."""
 
 
 @dataclass(slots=True)
@@ -43,9 +49,6 @@ class _Collection:
 
 
 def _build(text: str) -> list[Any]:
-    if odd := re.search(r"^[ -]*\xa0|:\xa0", text, re.M):  # YAML would take it as part of a name
-        line = text.count("\n", 0, odd.end()) + 1
-        raise ValueError(f"line {line} has a non-breaking space, as pasted from a web page. Type a plain one")
     stack = [_Collection([])]
     anchors: dict[str | None, tuple[Any, int]] = {}
     for event in yaml.parse(text, LOADER):
@@ -57,7 +60,11 @@ def _build(text: str) -> list[Any]:
                 raise ValueError(f"line {line} has the YAML tag {event.tag}. Put a name that starts with ! in quotes")
             if plain and event.value == "<<":
                 raise ValueError(f"line {line} has a merge key (<<). Write the entries out")
+            if plain and STRAY_SPACE.search(event.value):
+                raise ValueError(f"line {line} {RETYPE_SPACE}")
             value = None if plain and event.value in (NULLS if is_value else {""}) else event.value
+            if plain and value and event.end_mark.line >= line:  # type: ignore[union-attr]
+                value = Folded(value)
             size, anchor = 1, event.anchor
         elif isinstance(event, yaml.CollectionStartEvent):
             if len(stack) > MAX_NESTING:
@@ -84,8 +91,8 @@ def parse(text: str, origin: str) -> Any:
         documents = _build(text)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
-        has_tab = "\t" in "".join(text.split("\n")[line : line + 1])
-        hint = " Indent with spaces, not tabs." if has_tab else ""
+        typed = "".join(text.split("\n")[line : line + 1])
+        hint = " Indent with spaces, not tabs." if "\t" in typed else f" It {RETYPE_SPACE}." if "\xa0" in typed else ""
         raise InputError(f"{origin} is not valid YAML: {error.problem}, on line {line + 1}.{hint}") from None
     except (ValueError, yaml.YAMLError) as error:
         raise InputError(f"{origin}: {error}.") from None

@@ -97,7 +97,7 @@ class Scan:
     passed_over: list[str] = field(default_factory=list)
 
 
-def _split_names(names: list[str]) -> dict[str, str]:
+def split_names(names: list[str]) -> dict[str, str]:
     """The folders among siblings that are named as splits: `val`, `test_set`, or `my_train` beside `my_test`."""
     rest_to_names = defaultdict(list)
     for name in names:
@@ -112,7 +112,7 @@ def _split_names(names: list[str]) -> dict[str, str]:
 
 def _top_splits(root: Path, children: dict[NamePath, list[str]]) -> dict[str, str]:
     """CIFAR-100 has a class called "train", so a split is known by its name and by holding folders."""
-    tops, splits = children[()], _split_names(children[()])
+    tops, splits = children[()], split_names(children[()])
     others = [name for name in tops if name not in splits]
     if any(children[name,] for name in splits):
         if len(splits) == 1 and others:
@@ -144,7 +144,7 @@ def _places(root: Path, folders: list[NamePath]) -> dict[NamePath, tuple[NamePat
     places: dict[NamePath, tuple[NamePath, str]] = {(): ((), "")}
     for folder in filter(places.__contains__, folders):
         label, split = places[folder]
-        splits = _top_splits(root, children) if not folder else {} if split else _split_names(children[folder])
+        splits = _top_splits(root, children) if not folder else {} if split else split_names(children[folder])
         if folder and not {"train"} < set(splits.values()):  # further down, as in `gull/train`, it takes two
             splits = {}
         if splits and all(len(children[folder[:depth]]) == 1 for depth in range(len(folder))):

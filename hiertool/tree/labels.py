@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -18,6 +19,11 @@ def split_path(text: str) -> NamePath:
 
 def join_path(path: NamePath) -> str:
     return SEPARATOR.join(name.replace(">", r"\>") for name in path)
+
+
+def without_anchor(label: NamePath) -> NamePath:
+    """The names of a label that may be written `> name`, for a node at the top."""
+    return label[1:] if len(label) > 1 and not label[0] else label
 
 
 def is_within(short: NamePath, long: NamePath) -> bool:
@@ -36,11 +42,11 @@ class Labels:
         for node, name in enumerate(tree.names[1:], 1):
             self.name_to_nodes[name].append(node)
 
-    def candidates(self, label: NamePath, *, whole_paths: bool = False) -> list[int]:
-        """The nodes that a label could mean, with a chain of only children counted once, at its lowest.
+    def namesakes(self, label: NamePath, *, whole_paths: bool = False) -> list[int]:
+        """The nodes that a label could mean in another grouping of the same classes: by its path, or else its end.
 
         With `whole_paths` a single name is first tried as a path from the top, as among nested folders.
-        A label whose groups the tree does not have, such as a folder under another taxonomy, goes by its last names.
+        A chain of only children is counted once, at its lowest.
         """
         tree = self.tree
         if label[0] == "":  # written "> name"
@@ -50,15 +56,29 @@ class Labels:
         if not label:
             return []
         if label[-1] not in self.name_to_nodes and SEPARATOR in label[-1]:  # a learned tree's name for a class
-            return self.candidates(tuple(label[-1].split(SEPARATOR)), whole_paths=True)
+            return self.namesakes(tuple(label[-1].split(SEPARATOR)), whole_paths=True)
         nodes = self.name_to_nodes.get(SEPARATOR.join(label)) or self.name_to_nodes.get(label[-1], [])
         for length in range(2, len(label) + 1):
             nodes = [node for node in nodes if tree.paths[node][-length:] == label[-length:]] or nodes
+        nodes = [node for node in nodes if self.agrees(label, node)] or nodes
         return list({(tree.first_leaf[node], tree.leaf_counts[node]): node for node in nodes}.values())
+
+    def agrees(self, label: NamePath, node: int) -> bool:
+        """Whether every group that a label names is above the node."""
+        label, path = without_anchor(label), self.tree.paths[node]
+        if SEPARATOR.join(label) in (path[-1], SEPARATOR.join(path)):  # a learned tree may name a class by its path
+            return True
+        return is_within(label, path)
+
+    def candidates(self, label: NamePath, *, whole_paths: bool = False) -> list[int]:
+        """The nodes that a label could mean. `Parus > major` never means another genus's `major`."""
+        return [node for node in self.namesakes(label, whole_paths=whole_paths) if self.agrees(label, node)]
 
     def explain(self, label: NamePath, candidates: list[int], *, suggest: bool = True) -> str:
         """Why a label with no candidate, or several, means no one node."""
-        text, tree = SEPARATOR.join(label), self.tree
+        text, tree = SEPARATOR.join(without_anchor(label)), self.tree
+        if not candidates and (others := self.namesakes(label)):
+            return f"'{text}' is not in the tree. Nearest: {some(map(tree.text, others))}."
         if not candidates:
             return f"'{text}' is not in the tree." + (
                 f" Nearest: {nearest(label[-1], self.name_to_nodes)}." if suggest else ""
@@ -70,6 +90,49 @@ class Labels:
         if len(found := self.candidates(split_path(text))) != 1:
             raise InputError(self.explain(split_path(text), found))
         return found[0]
+
+
+def _says_less(label: NamePath, path: NamePath) -> bool:
+    """Whether a node's groups do not contradict a label's: it has fewer, or learned ones, named after their members."""
+    return is_within(path, label) or all(" + " in group or group == path[-1] for group in path[:-1])
+
+
+def _is_regrouping(moved: dict[NamePath, int], found: Counter[int], unknown: int, lookup: Labels) -> bool:
+    """Whether labels that the tree has under other groups are the same classes, and not others of the same names.
+
+    Namesakes are few, and come among new names. Classes that were regrouped are many, or fill the tree exactly.
+    """
+    if len(moved) > unknown + 2:
+        return True
+    fills_tree = not unknown and all(found[node] for node in lookup.tree.leaf_to_node.tolist())
+    has_groups = all(name in lookup.name_to_nodes for label in moved for name in without_anchor(label))
+    return fills_tree and (len(moved) > 1 or has_groups)
+
+
+def resolve_labels(
+    tree: Tree, labels: Sequence[NamePath], *, whole_paths: bool
+) -> tuple[np.ndarray, dict[NamePath, str]]:
+    """The node of each of a set's labels, or the root for one that is not in the tree; and why those are not."""
+    lookup = Labels(tree)
+    found = {label: lookup.namesakes(label, whole_paths=whole_paths) for label in labels}
+    nodes = {label: candidates[0] for label, candidates in found.items() if len(candidates) == 1}
+    loose = {label: node for label, node in nodes.items() if not lookup.agrees(label, node)}
+    # A bare name claims no node of its own: it may be the same class as a whole path from another source.
+    claims = Counter(node for node, path in {(n, without_anchor(label)) for label, n in nodes.items()} if len(path) > 1)
+    doubtful = {label for label, node in loose.items() if claims[node] > 1}
+    moved = {label: n for label, n in loose.items() if label not in doubtful and not _says_less(label, tree.paths[n])}
+    if not _is_regrouping(moved, Counter(nodes.values()), len(found) - len(nodes), lookup):
+        doubtful |= moved.keys()
+    problems: dict[NamePath, str] = {}
+    for label, candidates in found.items():
+        if label in doubtful or label not in nodes:  # suggestions are slow in a large tree, so only a few get them
+            candidates = [node for node in candidates if lookup.agrees(label, node)]
+            problems[without_anchor(label)] = lookup.explain(label, candidates, suggest=len(problems) < 10)
+            nodes[label] = ROOT
+    if renamed := [label for label in loose if label not in doubtful]:
+        example = f"'{SEPARATOR.join(without_anchor(renamed[0]))}' is '{tree.text(loose[renamed[0]])}'"
+        notice(f"{len(renamed)} labels go by their last name: {example}")
+    return np.array([nodes[label] for label in labels], np.int64), problems
 
 
 def noting_twins(tree: Tree) -> Tree:
@@ -94,8 +157,8 @@ def match_leaves(classes: Tree, other: Tree) -> tuple[Tree, np.ndarray]:
     nodes, missing = [], []
     for path in classes.leaves:
         # A group may share its name with a class, as in a learned tree or `bird > bird`: only leaves count.
-        found = [node for node in labels.candidates(path, whole_paths=True) if other.leaf_counts[node] == 1]
-        found = found or [node for node in labels.candidates(path) if other.leaf_counts[node] == 1]
+        found = [node for node in labels.namesakes(path, whole_paths=True) if other.leaf_counts[node] == 1]
+        found = found or [node for node in labels.namesakes(path) if other.leaf_counts[node] == 1]
         if len(found) == 1:
             nodes.append(int(other.leaf_to_node[other.first_leaf[found[0]]]))
         else:
@@ -127,7 +190,7 @@ def match_nodes(new: Tree, old: Tree) -> np.ndarray:
     labels, own = Labels(old), Labels(new)
     matches = np.full(len(new.names), ROOT)
     for node, path in enumerate(new.paths[1:], 1):
-        found = labels.candidates(path, whole_paths=True)
+        found = labels.namesakes(path, whole_paths=True)
         if len(found) == 1 and (old.paths[found[0]] == path or old.paths[found[0]] not in own.path_to_node):
             matches[node] = found[0]
     return matches

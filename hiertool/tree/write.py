@@ -5,15 +5,21 @@ import re
 from html import escape
 from itertools import accumulate
 
+from hiertool.text.tables import json_text
 from hiertool.tree.labels import join_path
+from hiertool.tree.read import reads_as_paths
 from hiertool.tree.tree import ROOT, Tree
 
 PLAIN = re.compile(r"(?!(?:y|n|yes|no|on|off|true|false|null)$)[^\W\d][\w .+/()-]*", re.IGNORECASE)
+UNPRINTABLE = re.compile("[\x7f-\xa0\u2028\u2029\ufeff\ufffe\uffff]")
+LONGEST_KEY = 250  # YAML looks no further than 1,024 bytes for a key's colon
 
 
 def _quoted(name: str) -> str:
     """A name that every YAML reader takes as this text."""
-    return name if PLAIN.fullmatch(name) else json.dumps(name, ensure_ascii=False)
+    if PLAIN.fullmatch(name) and name == name.rstrip():
+        return name
+    return UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", json.dumps(name, ensure_ascii=False))
 
 
 def to_yaml(tree: Tree, data: str | None = None) -> str:
@@ -22,6 +28,9 @@ def to_yaml(tree: Tree, data: str | None = None) -> str:
     heights = tree.heights.tolist()
 
     def add(node: int, key: str, indent: str) -> None:
+        if len(key) > LONGEST_KEY:
+            lines.append(f"{indent}? {key}")
+            key = ""
         if heights[node] <= 1:
             lines.append(f"{indent}{key}: [{', '.join(_quoted(tree.names[c]) for c in tree.children[node])}]")
             return
@@ -34,7 +43,19 @@ def to_yaml(tree: Tree, data: str | None = None) -> str:
 
 
 def to_paths(tree: Tree) -> str:
-    return "".join(("\\" if path[0].startswith("#") else "") + join_path(path) + "\n" for path in tree.leaves)
+    """A line for each leaf. If the names could pass for ids, an outline or another format, each starts with `> `."""
+    lines = [join_path(path) for path in tree.leaves]
+    plain = "".join(f"\\{line}\n" if line.startswith("#") else f"{line}\n" for line in lines)
+    return plain if reads_as_paths(plain, tree.leaves) else "".join(f"> {line}\n" for line in lines)
+
+
+def to_json(tree: Tree, data: str | None = None) -> str:
+    """The same document as `to_yaml` gives."""
+    below: list[dict[str, dict | None]] = [{} for _ in tree.names]
+    for node, parent in enumerate(tree.parents[1:].tolist(), 1):
+        below[parent][tree.names[node]] = below[node] if tree.heights[node] else None
+    document = {"levels": tree.levels, "tree": below[ROOT]}
+    return json_text({"data": data} | document if data else document, indent=2) + "\n"
 
 
 def to_dict(tree: Tree) -> dict[str, list]:
