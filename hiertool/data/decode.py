@@ -1,6 +1,7 @@
 """Decoding an image to what a viewer shows."""
 
 import io
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
@@ -121,11 +122,10 @@ def opened(source: PathLike | BinaryIO, side: int | None = None) -> Iterator[Ima
             image = _loaded(file, side)
         except (Image.DecompressionBombError, MemoryError):
             raise
-        except Exception:  # Pillow gives up on a whole picture for one faulty tag
+        except Exception as error:  # Pillow gives up on a whole picture for one faulty tag
             if not (stripped := without_metadata(file)):
                 raise
-            image = None
-        if image is None:
+            traceback.clear_frames(error.__traceback__)  # which hold the first attempt's pixels
             image = _loaded(io.BytesIO(stripped.content), side)
             image.info["exif"] = stripped.exif
         yield image

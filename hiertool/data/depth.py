@@ -48,7 +48,7 @@ def _ends(image: Image.Image) -> list[float]:
 
 
 def shared_range(images: Iterable[Image.Image]) -> ValueRange | None:
-    """One range for a set, so that a value is the same grey in every image: a usual one, if the set fills most of it."""
+    """One range for a set, so that a value is one grey in every image: a usual one, if the set fills most of it."""
     ends = [end for image in images for end in _ends(image)]
     if len(set(ends)) < 2:
         return None
