@@ -148,12 +148,12 @@ def class_changes(rows: Sequence[Row]) -> Figure:
 
 def similarity_map(dendrogram: Dendrogram, names: Sequence[str], groups: int) -> Figure:
     """The similarity of every two classes, in the order of the dendrogram beside it, with the cut marked."""
-    classes = len(names)
+    classes, last = len(names), len(names) - 0.5
     (order,) = dendrogram.clusters(1)
     side = float(np.clip(classes * 0.11, 5, 12))
     figure = Figure((side * 1.35, side), layout="constrained")
     grid, tree = figure.subplots(1, 2, sharey=True, width_ratios=[4, 1])
-    image = grid.imshow(dendrogram.similarity[np.ix_(order, order)], cmap="Blues", aspect="auto")
+    image = grid.imshow(dendrogram.picture(), cmap="Blues", aspect="auto", extent=(-0.5, last, last, -0.5))
     figure.colorbar(image, ax=tree, label="similarity", shrink=0.5)
     if classes <= MOST_LABELS:
         labels = [_text(names[leaf]) for leaf in order]

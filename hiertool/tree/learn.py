@@ -4,15 +4,19 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from hiertool.errors import InputError
+from hiertool.tree.linkage import sparse_linkage
 from hiertool.tree.tree import SEPARATOR, NamePath, Tree
 
-MAX_CLASSES = 20_000  # the similarity is a dense matrix
+MAX_CLASSES = 20_000
+MAX_DENSE = 3000  # classes
 KEPT_PER_CLASS = 256
 Group = tuple[int, ...]
+Similarity = Any  # (classes, classes): a NumPy array, or past MAX_DENSE classes a sparse one of SciPy's
 
 
 @dataclass(frozen=True)
@@ -40,45 +44,63 @@ class ClassMeans:
                 means.elsewhere[leaf] = np.delete(total, leaf).sum() / count
         return means
 
-    def similarity(self, kind: str) -> np.ndarray:
+    def similarity(self, kind: str) -> Similarity:
         """Equation 1, with a zero diagonal. `rescaled` first scales each row to sum 1 off the diagonal."""
-        classes = len(self.values)
+        from scipy.sparse import csr_array
+
+        classes, kept = self.values.shape
         if classes > MAX_CLASSES:
             raise InputError(f"Tree-CNN handles up to {MAX_CLASSES:,} classes, not {classes:,}. Use `train bcnn`.")
-        rows = np.zeros((classes, classes))
-        np.put_along_axis(rows, self.columns, self.values, axis=1)
-        np.fill_diagonal(rows, 0)
+        values = np.where(self.columns == np.arange(classes)[:, None], 0, self.values).astype(np.float64)
         if kind == "rescaled":
-            rows /= np.where(self.elsewhere > 0, self.elsewhere, 1)[:, None]
-        return ((rows + rows.T) / 2).clip(max=1)
+            values /= np.where(self.elsewhere > 0, self.elsewhere, 1)[:, None]
+        rows = csr_array((values.ravel(), self.columns.ravel(), np.arange(classes + 1) * kept), (classes, classes))
+        similarity = (rows + rows.T) / 2
+        similarity.data = similarity.data.clip(max=1)
+        return similarity if classes > MAX_DENSE else similarity.toarray()
 
 
 class Dendrogram:
     """The order in which classes merge as the threshold falls. Single linkage gives connected components."""
 
-    def __init__(self, similarity: np.ndarray, linkage: str) -> None:
+    def __init__(self, similarity: Similarity, linkage: str) -> None:
         from scipy.cluster import hierarchy
         from scipy.spatial.distance import squareform
 
         self.similarity = similarity
+        self.classes = similarity.shape[0]
         # Negated, not subtracted from 1, so that a merge's height is exactly a similarity.
-        self.merges = hierarchy.linkage(-squareform(similarity, checks=False), linkage)
+        if isinstance(similarity, np.ndarray):
+            self.merges = hierarchy.linkage(-squareform(similarity, checks=False), linkage)
+        else:
+            self.merges = sparse_linkage(similarity, linkage)
         self.heights = -self.merges[:, 2]
 
     def count_at(self, threshold: float) -> int:
         if not 0 <= threshold <= 1:
             raise InputError(f"The threshold {threshold} is out of range. A similarity lies between 0 and 1.")
-        return len(self.similarity) - int((self.heights > threshold).sum())
+        return self.classes - int((self.heights > threshold).sum())
 
     def clusters(self, count: int) -> list[list[int]]:
         """The classes of each of `count` groups, in the order in which the dendrogram draws them."""
-        classes = len(self.similarity)
+        classes = self.classes
         if not 1 <= count <= classes:
             raise InputError(f"--groups {count} is out of range. Use 1 to {classes}, the number of classes.")
         clusters = {leaf: [leaf] for leaf in range(classes)}
         for number, (a, b) in enumerate(self.merges[: classes - count, :2].astype(int).tolist(), classes):
-            clusters[number] = clusters.pop(a) + clusters.pop(b)
+            clusters[number] = clusters.pop(a)
+            clusters[number] += clusters.pop(b)
         return list(clusters.values())
+
+    def picture(self, side: int = 1000) -> np.ndarray:
+        """The similarity in the dendrogram's order. Past `side` classes, a cell has the largest of a block."""
+        from scipy.sparse import coo_array
+
+        side, pairs = min(side, self.classes), coo_array(self.similarity)
+        class_to_cell = np.argsort(self.clusters(1)[0]) * side // self.classes
+        cells = np.zeros((side, side))
+        np.maximum.at(cells, (class_to_cell[pairs.row], class_to_cell[pairs.col]), pairs.data)
+        return cells
 
     def groups(self, count: int) -> list[Group]:
         return sorted(tuple(sorted(members)) for members in self.clusters(count))
@@ -97,9 +119,15 @@ class Dendrogram:
         return thresholds
 
 
-def retrained_layers(similarity: np.ndarray, group: Group, alpha: float, beta: float, low: int, high: int) -> int:
+def _sums_within(similarity: Similarity, group: Group) -> np.ndarray:
+    """Each member's summed similarity to the others."""
+    members = list(group)
+    return similarity[members][:, members].sum(axis=1) if len(group) > 1 else np.zeros(1)
+
+
+def retrained_layers(similarity: Similarity, group: Group, alpha: float, beta: float, low: int, high: int) -> int:
     """Equation 2, rounded up and held to low < layers <= high. The classifier counts as one."""
-    layers = math.ceil(round(alpha * similarity[np.ix_(group, group)].sum() + beta, 9))
+    layers = math.ceil(round(alpha * _sums_within(similarity, group).sum() + beta, 9))
     return min(max(layers, low + 1), high)
 
 
@@ -109,13 +137,13 @@ def class_names(tree: Tree) -> list[str]:
     return [path[-1] if counts[path[-1]] == 1 else SEPARATOR.join(path) for path in tree.leaves]
 
 
-def grouped_tree(classes: Tree, similarity: np.ndarray, partitions: Sequence[list[Group]]) -> Tree:
+def grouped_tree(classes: Tree, similarity: Similarity, partitions: Sequence[list[Group]]) -> Tree:
     """A tree with a level for each of the nested partitions. A group is named after its most central members."""
     names = class_names(classes)
     paths: list[NamePath] = [() for _ in names]
     for groups in sorted(partitions, key=len):
         for group in groups:
-            central = np.argsort(-similarity[np.ix_(group, group)].sum(axis=1), kind="stable")[:2]
+            central = np.argsort(-_sums_within(similarity, group), kind="stable")[:2]
             title = " + ".join(names[group[i]] for i in sorted(central))
             for leaf in group:
                 paths[leaf] += (title + (f" + {len(group) - 2} more" if len(group) > 2 else ""),)
