@@ -16,15 +16,18 @@ options = parser.parse_args()
 session = onnxruntime.InferenceSession(options.model)
 meta = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items() if "." not in key}
 size, leaves = meta["resize"]["size"], meta["tree"]["leaves"]
-if (threshold := ({None: -1} | meta["thresholds"]).get(options.target_accuracy)) is None:
+if options.target_accuracy and options.target_accuracy not in meta["thresholds"]:
     parser.error(f"this model's validation images support the targets {list(meta['thresholds'])}")
+threshold = max(meta["thresholds"].get(options.target_accuracy, 0), meta["answers"]["min_confidence"])
 
 for file in options.files:
     with Image.open(file) as image:
         image.draft(None, (size, size))
         image = ImageOps.exif_transpose(image).convert(meta["resize"]["mode"]).resize((size, size), Image.BICUBIC)
-    (shares,) = session.run(None, {"images": np.asarray(image).reshape(1, size, size, -1)})[0]
+    (shares,), (familiarity,) = session.run(None, {"images": np.asarray(image).reshape(1, size, size, -1)})
     path = leaves[shares.argmax()]
     along = [float(shares[[leaf[: n + 1] == path[: n + 1] for leaf in leaves]].sum()) for n in range(len(path))]
     answer = [name for name, share in zip(path, along) if share > threshold]
+    if familiarity < meta["answers"]["min_familiarity"]:  # never so where it is NaN, as when a run cannot tell
+        answer = []
     print(json.dumps({"file": file, "path": path, "probabilities": along, "answer": answer}))

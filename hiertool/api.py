@@ -1,17 +1,17 @@
 """Every command as a function of the same name and options, returning data."""
 
+from hiertool.commands.catalogue import backbones, backbones_layers, cache_clear, cache_info, presets
+from hiertool.commands.checking import data_check
+from hiertool.commands.comparison import compare
+from hiertool.commands.evaluation import evaluate
+from hiertool.commands.exporting import export
+from hiertool.commands.prediction import Predictor, load, predict
+from hiertool.commands.reporting import report
+from hiertool.commands.sweep import sweep_threshold
+from hiertool.commands.training import train_bcnn, train_flat, train_treecnn
+from hiertool.commands.trees import tree_build, tree_show
 from hiertool.errors import HiertoolError, InputError
 from hiertool.tree import Tree
-from hiertool.workflows.catalogue import backbones, backbones_layers, cache_clear, cache_info, presets
-from hiertool.workflows.checking import data_check
-from hiertool.workflows.comparison import compare
-from hiertool.workflows.evaluation import evaluate
-from hiertool.workflows.exporting import export
-from hiertool.workflows.prediction import Predictor, load, predict
-from hiertool.workflows.reporting import report
-from hiertool.workflows.sweep import sweep_threshold
-from hiertool.workflows.training import train_bcnn, train_flat, train_treecnn
-from hiertool.workflows.trees import tree_build, tree_show
 
 eval = evaluate
 

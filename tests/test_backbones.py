@@ -16,9 +16,10 @@ from torch import nn
 import hiertool
 from hiertool import InputError, api
 from hiertool.backbones import Backbone, Request, registry, stages
-from hiertool.methods import frozen
-from hiertool.methods.building import new_network, saved_network
-from hiertool.runs import Run
+from hiertool.model.building import new_network, saved_network
+from hiertool.model.chain import Output
+from hiertool.model.extractor import Cut
+from hiertool.runs import Preprocessing, Run
 from hiertool.tree.read import read_tree
 
 FAMILIES = {
@@ -87,7 +88,7 @@ def test_stages_reproduce_the_source_and_a_bcnn_trains_saves_and_loads(name, pho
     run = Run.open(hiertool.train_bcnn(data=photos, backbone=name, pretrained=False, **options))
     assert sum(stage.has_weights for stage in built[0]) >= 3 and backbone.summary
     rows = hiertool.predict(run.path, run.images.part("val").paths, precision="fp32")
-    in_training = run.arrays("validation.safetensors")["probabilities"]
+    in_training = run.validation().shares
     assert [row["probabilities"][-1] for row in rows] == pytest.approx(in_training.max(axis=1), abs=1e-3)
     assert np.abs(run.arrays("weights.safetensors")["heads.2.classifier.weight"]).max() > 0  # it starts at zero
     shutil.rmtree(run.path)
@@ -115,7 +116,7 @@ def test_a_tapped_tensor_is_not_overwritten_in_place():
 
 
 def test_bcnn_b_has_the_papers_parameter_count_and_taps():
-    network = new_network("base-b", Request(32), read_tree("cifar10.yaml"), "bcnn", "dense")
+    network = new_network("base-b", Request(32), read_tree("cifar10.yaml"), [0, 1, 2], "dense")
     assert sum(parameter.numel() for parameter in network.parameters()) == 12_382_035
     assert [network.layout[tap].name for tap in network.taps] == ["pool2", "pool3", "pool4"]
 
@@ -198,5 +199,6 @@ def test_a_transformers_weights_file_serves_another_image_size():
 def test_stages_that_differ_only_in_an_activation_share_no_cached_features():
     convolution = nn.Conv2d(1, 1, 1)
     layouts = ([stages.Stage(nn.Sequential(convolution, kind()), "a", (), ())] for kind in (nn.ReLU, nn.GELU, nn.ReLU))
-    relu, gelu, again = (frozen._digests(layout)[0] for layout in layouts)
+    shape = Preprocessing(decode_size=8, size=8, channels=1, mean=(0,), std=(1,))
+    relu, gelu, again = (Cut(layout, [Output(0)], shape).keys for layout in layouts)
     assert relu == again != gelu

@@ -13,17 +13,17 @@ from safetensors.torch import save_file
 import hiertool
 from hiertool import InputError
 from hiertool.backbones import Request, registry
-from hiertool.methods import loss
-from hiertool.methods.building import new_network
-from hiertool.methods.loss import Task, range_loss, weighted_loss
+from hiertool.methods.bcnn import BCNN, Bcnn
+from hiertool.model.building import new_network
 from hiertool.runs import Run
+from hiertool.training.loss import Loss, range_loss
 from hiertool.tree import Tree
 
 
 def test_the_loss_is_equation_1_on_a_worked_example():
     coarse = range_loss(torch.tensor([[3.0, 1.0]]).log(), torch.tensor([[0, 1]]), 0)
     fine = range_loss(torch.tensor([[1.0, 2.0, 5.0]]).log(), torch.tensor([[1, 2]]), 0)
-    value = weighted_loss(torch.stack([coarse, fine]), torch.tensor([0.6, 0.4]))
+    value = BCNN.loss(torch.stack([coarse, fine]), torch.tensor([0.6, 0.4]))
     assert value.item() == pytest.approx(-0.6 * math.log(3 / 4) - 0.4 * math.log(2 / 8))
 
 
@@ -36,9 +36,9 @@ def test_an_inner_label_trains_the_summed_probability_and_smoothing_is_torchs():
 
 def test_a_head_of_weight_zero_learns_but_leaves_the_trunks_gradient_alone():
     tree = Tree(["xa", "xb", "yc"])
-    network = new_network("base-a", Request(8), tree, "bcnn", "dense").eval()
+    network = new_network("base-a", Request(8), tree, [0, 1], "dense").eval()
     allowed, x = tree.column_ranges(tree.leaf_to_node), torch.randn(3, 3, 8, 8)
-    value = Task(network, allowed, smoothing=0, balance=0)(x, torch.tensor(allowed), None, torch.tensor([0.0, 1.0]))
+    value = Loss(network, allowed, smoothing=0, balance=0, combine=BCNN.loss)(x, torch.tensor(allowed), None, torch.tensor([0.0, 1.0]))
     fine_alone = torch.nn.functional.cross_entropy(network([x])[1], torch.arange(3))
     first = next(network.stages.parameters())
     ours, coarse = torch.autograd.grad(value, [first, network.head(0).classifier.weight])
@@ -49,7 +49,7 @@ def test_a_head_of_weight_zero_learns_but_leaves_the_trunks_gradient_alone():
 def test_a_run_follows_its_schedule_and_its_coarse_heads_stay_true(home, monkeypatch):
     seen = []
     monkeypatch.setattr(
-        loss, "weighted_loss", lambda losses, weights: seen.append(weights[0].item()) or weighted_loss(losses, weights)
+        BCNN, "loss", lambda losses, weights: seen.append(weights[0].item()) or Bcnn.loss(losses, weights)
     )
     Path("s.yaml").write_text("epochs: 8\nloss_weights: {1: [8, 1, 1], 2: [1, 8, 1], 4: [0, 0, 1]}")
     for seed, (split, count) in enumerate((("train", 100), ("val", 150), ("test", 1))):  # enough to see 2 points
@@ -63,7 +63,7 @@ def test_a_run_follows_its_schedule_and_its_coarse_heads_stay_true(home, monkeyp
 
 def test_a_run_folder_holds_only_data_and_is_never_overwritten(bcnn, home):
     assert {file.suffix for file in bcnn.iterdir()} == {".json", ".yaml", ".safetensors"}
-    assert read_json(bcnn / "run.json")["format_version"] == 1
+    assert read_json(bcnn / "run.json")["format_version"] == 2
     with pytest.raises(InputError, match="never overwritten"):
         hiertool.train_bcnn(tree=home / "tree.yaml", out=bcnn, **QUICK)
 

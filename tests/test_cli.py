@@ -64,7 +64,7 @@ def test_an_unreadable_image_gets_an_error_row_and_names_are_never_formulas(bcnn
     done = cli("predict", bcnn, "-", stdin="".join(f"{path}\r\n" for path in paths), code=1)
     rows = list(csv.DictReader(io.StringIO(done.stdout)))
     levels = [f"{level}{suffix}" for level in ("tone", "hue", "shade") for suffix in ("", "_probability")]
-    assert list(rows[0]) == ["file", *levels, "answer", "confidence", "error"]
+    assert list(rows[0]) == ["file", *levels, "answer", "confidence", "error", "answer_level", "familiarity"]
     assert [(row["file"], row["tone"], bool(row["error"])) for row in rows] == list(
         zip(map(str, paths), [f"'{MARKUP}", "", "no"], [False, True, False])
     )
@@ -80,7 +80,7 @@ def test_a_closed_pipe_ends_quietly(flat, home):
     done = subprocess.run(["bash", "-c", line], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert [list(json.loads(row)) for row in done.stdout.splitlines()] == [
-        ["file", "path", "probabilities", "answer", "confidence"]
+        ["file", "path", "probabilities", "answer", "confidence", "familiarity"]
     ] * 3
 
 

@@ -6,7 +6,8 @@ import pytest
 
 from hiertool import InputError, presets
 from hiertool.config.schedule import Schedule, read_schedule
-from hiertool.config.settings import BcnnSettings, FlatSettings, resolve
+from hiertool.config.settings import FlatSettings, resolve
+from hiertool.methods.bcnn import BcnnSettings
 from hiertool.tree.read import read_tree
 
 
@@ -15,7 +16,7 @@ def test_flags_override_the_config_which_overrides_defaults():
     Path("sub/c.yaml").write_text("lr: 1e-3\nbatch-size: 16\npretrained: no\ndata: photos\ntree: cifar10.yaml\n")
     settings = resolve(FlatSettings, {"batch_size": 8, "lr": None}, "sub/c.yaml")
     assert (settings.lr, settings.batch_size, settings.pretrained, settings.seed) == (0.001, 8, False, 0)
-    assert (Path(settings.data), settings.tree) == (Path("sub/photos"), "cifar10.yaml")
+    assert (Path(*settings.data), settings.tree) == (Path("sub/photos"), "cifar10.yaml")
 
 
 @pytest.mark.parametrize(

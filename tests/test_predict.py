@@ -15,7 +15,7 @@ from PIL import Image
 import hiertool
 from hiertool import InputError
 from hiertool.runs import Run
-from hiertool.workflows.answering import Question
+from hiertool.scoring.answers import Question
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -42,12 +42,12 @@ def test_a_small_image_and_its_mirror_image_get_one_answer_if_training_flipped(f
     for options in ({}, {"level": "tone", "early_exit": True}):
         left, right = (row["probabilities"] for row in model.predict([image, image[:, ::-1]], **options))
         assert (left == pytest.approx(right, abs=1e-5)) == flip
-    saved = Run.open(run).arrays("validation.safetensors")["probabilities"].max(1)
+    saved = Run.open(run).validation().shares.max(1)
     assert [row["probabilities"][-1] for row in model.predict(held_out(run, "val"))] == pytest.approx(saved, abs=1e-4)
 
 
 def test_backing_off_reaches_the_target_on_validation(run):
-    result = hiertool.eval(run, split="val", target_accuracy=0.98)
+    result = hiertool.eval(run, split="val", target_accuracy=0.98, unseen=0, min_confidence=0)
     assert result["accuracy"] < 0.96 <= result["back_off"]["accuracy"]
     assert result["back_off"]["unknown"] < result["back_off"]["leaf_or_nothing_unknown"]
 
@@ -64,10 +64,10 @@ def test_paths_pillow_images_and_arrays_give_one_answer(bcnn):
 
 def test_level_top_only_and_rank(bcnn):
     model, paths = hiertool.load(bcnn), held_out(bcnn)
-    for row in model.predict(paths, level="tone", top=5):
+    for row in model.predict(paths, level="tone", top=5, unseen=0, min_confidence=0):
         assert row["answer"] == row["path"][:1] and row["confidence"] == row["probabilities"][0]
         assert len(row["top"]) == 3 and sum(entry["probability"] for entry in row["top"]) == pytest.approx(1, abs=1e-4)
-    for row in model.predict(paths, only="blue", top=5, target_accuracy=0.9):
+    for row in model.predict(paths, only="blue", top=5, target_accuracy=0.9, unseen=0):
         assert row["answer"][:2] == [MARKUP, "blue"] and row["probabilities"][1] == 1
         assert {entry["path"][-1] for entry in row["top"]} == {"navy", "azure"}
     for row in model.predict(paths, rank="distance", top=2):
@@ -77,7 +77,7 @@ def test_level_top_only_and_rank(bcnn):
 def test_early_exit_gives_the_heads_own_answer(bcnn):
     run = Run.open(bcnn)
     rows = hiertool.predict(bcnn, held_out(bcnn), level="tone", early_exit=True)
-    truth = [list(run.tree.paths[node][:1]) for node in run.images.part("test").nodes]
+    truth = [list(run.tree.paths[node][:1]) for node in run.images.part("test").labels]
     assert (
         np.mean([row["path"] == path for row, path in zip(rows, truth)])
         == hiertool.eval(bcnn)["levels"][0]["head_accuracy"]
@@ -107,7 +107,7 @@ def test_a_bad_question_is_refused(flat, options, message):
 
 def test_rows_stream_from_an_endless_source(flat):
     endless = itertools.repeat(np.zeros((4, 4), np.uint8))
-    rows = hiertool.load(flat).stream(endless, Question(None, None, False, None, "probability", None))
+    rows = hiertool.load(flat).stream(endless, Question())
     assert next(rows)["path"]
 
 
@@ -131,7 +131,7 @@ def test_onnx_agrees_with_predict_and_the_example_needs_no_torch(run):
 def test_a_saved_run_of_format_1_predicts_the_same_with_no_data(method):
     moved = shutil.copytree(FIXTURES / method, "moved")
     assert not Run.open(moved).images.root.exists()
-    rows = hiertool.predict(moved, FIXTURES / "images", precision="fp32", target_accuracy=0.9)
+    rows = hiertool.predict(moved, FIXTURES / "images", precision="fp32", target_accuracy=0.9, unseen=0, min_confidence=0)
     expected = read_json(FIXTURES / "predictions.json")[method]
     assert [(row["path"], row["answer"]) for row in rows] == [(row["path"], row["answer"]) for row in expected]
     for row, saved in zip(rows, expected):
@@ -143,6 +143,6 @@ def test_a_newer_or_damaged_run_is_refused(flat):
     (copy / "weights.safetensors").write_bytes(b"cut")
     with pytest.raises(InputError, match="damaged"):
         hiertool.predict(copy, np.zeros((4, 4), np.uint8))
-    (copy / "run.json").write_text(json.dumps(read_json(flat / "run.json") | {"format_version": 2}))
+    (copy / "run.json").write_text(json.dumps(read_json(flat / "run.json") | {"format_version": 3}))
     with pytest.raises(InputError, match="newer hiertool"):
         hiertool.load(copy)

@@ -64,9 +64,9 @@ def test_two_processes_reach_the_weights_of_one(home):
     options |= {"optimizer": "sgd", "lr": 0.002, "batch_size": 15, "precision": "fp32", "schedule": "bt.yaml"}
     one = Run.open(hiertool.train_bcnn(pretrained=False, **options))
     two = Run.open(cli("train", "bcnn", *flags(options), "--no-pretrained", "--devices=2").stdout.strip())
-    for name in ("weights.safetensors", "validation.safetensors"):
-        for key, array in one.arrays(name).items():
-            np.testing.assert_allclose(two.arrays(name)[key], array, atol=1e-4)
+    for key, array in one.arrays("weights.safetensors").items():
+        np.testing.assert_allclose(two.arrays("weights.safetensors")[key], array, atol=1e-4)
+    np.testing.assert_allclose(next(two.validation().chunks()), next(one.validation().chunks()), atol=1e-4)
     assert [record["loss"] for record in two.history] == pytest.approx(
         [record["loss"] for record in one.history], rel=1e-4
     )
@@ -76,7 +76,7 @@ def test_a_sweep_in_two_processes_gives_the_rows_of_one(flat, monkeypatch, tmp_p
     options = {"trunk": flat, "thresholds": "0.2,0.5", "epochs": 1, "linkage": "average"} | ON_CPU
     one = hiertool.sweep_threshold(**options)
     monkeypatch.setenv("HIERTOOL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("hiertool.methods.treecnn.fit", None)  # this process must find them all trained
+    monkeypatch.setattr("hiertool.methods.treecnn.specialists.fit", None)  # this process must find them all trained
     capfd.readouterr()
     assert hiertool.sweep_threshold(devices=2, **options) == one
     assert capfd.readouterr().err.count("Validation recommends") == 1

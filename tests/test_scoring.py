@@ -7,10 +7,12 @@ from hiclass import metrics as hiclass
 from scipy.special import softmax
 
 from hiertool import InputError
-from hiertool.scoring import answers, calibration
-from hiertool.scoring.answers import Paths
+from hiertool.scoring import backoff, calibration, ranking
+from hiertool.scoring.backoff import BackOff
 from hiertool.scoring.intervals import accuracy_interval, paired_interval
 from hiertool.scoring.metrics import Scored
+from hiertool.scoring.ranking import Ranked
+from hiertool.scoring.validation import Validation
 from hiertool.tree import Tree
 
 
@@ -31,11 +33,21 @@ def simulate(tree, seed, images=60):
     return probabilities, (probabilities.cumsum(1) > rng.random((images, 1))).argmax(1)
 
 
+def scored_on(tree, nodes, probabilities):
+    return Scored(tree, nodes, Ranked.of(tree, [probabilities], count=20), np.full(len(nodes), np.nan))
+
+
+def validated(tree, probabilities, truth, **options):
+    return Validation.of(
+        tree, [probabilities], truth, np.arange(len(truth)), np.full((len(truth), 2), np.nan), **options
+    )
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_metrics_match_plain_references_on_ragged_trees(seed):
     tree = random_tree(seed, "abcd" if seed % 2 else None)
     probabilities, truth = simulate(tree, seed)
-    scored = Scored(tree, tree.leaf_to_node[truth], Paths.of(tree, probabilities, count=20))
+    scored = scored_on(tree, tree.leaf_to_node[truth], probabilities)
     summary, leaves = scored.summary(), tree.leaves
     true, ranked = (
         [leaves[leaf] for leaf in truth],
@@ -62,7 +74,7 @@ def test_metrics_match_plain_references_on_ragged_trees(seed):
         under = [a[: len(node)] == node for a, b in pairs if b[: len(node)] == node]
         assert (row["images"], row["recall"]) == (len(under), pytest.approx(np.mean(under)) if under else None)
     matrix = np.array([[distance(tree, a, b) for a in leaves] for b in leaves])
-    assert answers.expected_distances(tree, probabilities) == pytest.approx(probabilities @ matrix)
+    assert ranking.expected_distances(tree, probabilities) == pytest.approx(probabilities @ matrix)
     if not seed % 2:  # HiClass needs names that do not repeat
         said, real = (np.array([[*path, *[""] * (tree.depth - len(path))] for path in paths]) for paths in zip(*pairs))
         assert summary["hierarchical_precision"] == pytest.approx(hiclass.precision(real, said))
@@ -71,7 +83,7 @@ def test_metrics_match_plain_references_on_ragged_trees(seed):
 
 def test_an_inner_label_is_scored_at_the_levels_that_it_has():
     tree = Tree(["xa", "xb", "yc"])
-    summary = Scored(tree, np.array([1, 1, 2]), Paths.of(tree, np.eye(3)[[1, 2, 0]])).summary()
+    summary = scored_on(tree, np.array([1, 1, 2]), np.eye(3)[[1, 2, 0]]).summary()
     assert [(level["images"], level["accuracy"]) for level in summary["levels"]] == [(3, 2 / 3), (1, 1.0)]
 
 
@@ -79,23 +91,22 @@ def test_an_inner_label_is_scored_at_the_levels_that_it_has():
 def test_a_threshold_from_some_images_holds_on_others(target):
     tree = random_tree(3, paths=60)
     (seen, seen_truth), (new, new_truth) = simulate(tree, 1, 5000), simulate(tree, 2, 5000)
-    paths = Paths.of(tree, seen)
-    threshold = answers.threshold_for(target, paths.probabilities, paths.wrong(tree, seen_truth))
-    result = Scored(tree, tree.leaf_to_node[new_truth], Paths.of(tree, new)).back_off(threshold)
+    threshold = validated(tree, seen, seen_truth).threshold(target, unseen=0)
+    result = scored_on(tree, tree.leaf_to_node[new_truth], new).back_off(BackOff(threshold))
     assert result["accuracy"] == pytest.approx(target, abs=0.015)
     assert result["unknown"] + sum(level["share"] for level in result["levels"]) == pytest.approx(1)
 
 
 def test_a_target_needs_enough_images():
-    assert answers.check_support(0.99, 99) == 99
+    assert backoff.threshold_for(0.99, np.arange(99.0), np.empty(0), 0) == 98
     with pytest.raises(InputError, match="at least 99 validation images"):
-        answers.check_support(0.99, 98)
+        backoff.check_support(0.99, 98)
 
 
 def test_calibration_finds_the_temperature_and_does_not_count_a_coarse_head_twice():
     tree = Tree([(group, name) for group in "abcd" for name in "xyz"])
     probabilities, truth = simulate(tree, 0, 6000)
-    logits = [np.log(answers.level_probabilities(tree, probabilities, 0)), 2 * np.log(probabilities)]
+    logits = [np.log(ranking.level_probabilities(tree, probabilities, 0)), 2 * np.log(probabilities)]
     fitted = calibration.calibrate(tree, [0, 1], logits, tree.leaf_to_node[truth])
     assert fitted.weights == pytest.approx((0, 0.5), abs=0.06)
     assert fitted.scales == pytest.approx((1, 0.5), abs=0.06)

@@ -10,16 +10,14 @@ from helpers import QUICK, read_json, same_weights, write_images
 
 import hiertool
 from hiertool import InputError
-from hiertool.config.settings import BranchSettings, Hardware
-from hiertool.data.store import Decoded
-from hiertool.engine.device import choose
-from hiertool.methods import treecnn as branching
-from hiertool.methods.branches import FastBranch, share_out
-from hiertool.methods.classifier import Classifier
-from hiertool.methods.network import saved_weights
+from hiertool.commands.sweep import parse_thresholds
+from hiertool.engine.processes import Processes
+from hiertool.methods.treecnn import specialists as branching
+from hiertool.methods.treecnn.branches import FastBranch, redivided
+from hiertool.methods.treecnn.settings import BranchSettings
+from hiertool.model.network import saved_weights
 from hiertool.runs import Run
 from hiertool.tree import Tree, learn
-from hiertool.workflows.sweep import parse_thresholds
 
 P = np.array([[0.90, 0.08, 0.01, 0.01], [0.12, 0.80, 0.06, 0.02], [0.00, 0.01, 0.98, 0.01], [0.01, 0.01, 0.02, 0.96]])
 MEANS = learn.ClassMeans.of(4, [(np.arange(4), P)])
@@ -54,7 +52,7 @@ def test_equation_2(alpha, beta, layers):
 
 
 def test_a_branch_shares_out_the_trunks_probability_of_its_group():
-    shared = share_out(torch.tensor([[0.64, 0.2, 0.16]]), torch.tensor([0, 2]), torch.tensor([[1.0, 36.0]]).log())
+    shared = redivided(torch.tensor([[0.64, 0.2, 0.16]]), torch.tensor([0, 2]), torch.tensor([[1.0, 36.0]]).log())
     assert shared[0].tolist() == pytest.approx([0.2, 0.2, 0.6])  # 4 to 1 and 1 to 36 meet at 1 to 3
 
 
@@ -75,14 +73,12 @@ def test_classes_of_one_name_stay_apart_in_a_learned_tree():
 
 def test_training_branches_leaves_the_trunk_unchanged(flat, treecnn):
     trunk = Run.open(flat)
-    trainer = branching.BranchTrainer(
-        trunk, trunk.images, np.ones((7, 7)), BranchSettings(seed=5, branch_epochs=1), choose(Hardware())
-    )
-    trainer.train_all([(0, 1)], ["val"], branching.Processes())
+    trainer = branching.Specialists(trunk, trunk.images, np.ones((7, 7)), BranchSettings(seed=5, branch_epochs=1))
+    trainer.try_all([(0, 1)], Processes())
     before, after, branch = (
         trunk.arrays("weights.safetensors"),
         saved_weights(trainer.network),
-        saved_weights(trainer.trained((0, 1))),
+        saved_weights(trainer.trained((0, 1), trainer.trials.final)),
     )
     assert all(np.array_equal(before[name], after[name]) for name in before)
     assert not np.array_equal(branch["backbone.conv2_2.weighted.weight"], before["backbone.conv2_2.weighted.weight"])
@@ -90,16 +86,15 @@ def test_training_branches_leaves_the_trunk_unchanged(flat, treecnn):
     assert not any("conv1_1" in name for name in Run.open(treecnn).arrays("weights.safetensors"))
 
 
-def test_only_the_picked_branch_runs(treecnn):
-    run, device = Run.open(treecnn), choose(Hardware(device="cpu", precision="fp32"))
-    pixels = torch.tensor(Decoded.of(run.images.part("test"), run.manifest.preprocessing).pixels)
-    classifier, batches = Classifier(run, device), []
-    for branch in classifier.branches:
-        branch.register_forward_hook(lambda _, inputs, output: batches.append(len(output)))
-    with torch.no_grad():
-        routed, best = classifier(pixels)[0], Classifier(run.trunk, device)(pixels)[0].argmax(1).numpy()
-        assert batches == [np.isin(best, saved.classes).sum() for saved in run.manifest.branches]
-        torch.testing.assert_close(routed, classifier(pixels, every_branch=True)[0])
+def test_only_the_picked_branch_runs(treecnn, monkeypatch):
+    run, batches = Run.open(treecnn), []
+    paths = run.images.part("test").paths
+    best = [run.trunk.tree.leaves.index(tuple(row["path"])) for row in hiertool.predict(run.trunk.path, paths)]
+    monkeypatch.setattr(
+        FastBranch, "logits", lambda self, x, own=FastBranch.logits: batches.append(len(x)) or own(self, x)
+    )
+    hiertool.predict(treecnn, paths)
+    assert batches == [np.isin(best, saved.classes).sum() for saved in run.manifest.branches]
 
 
 def test_a_sweep_trains_each_group_once_and_equals_train_treecnn(flat, monkeypatch, tmp_path):
@@ -180,7 +175,7 @@ def test_bad_trunks_trees_and_thresholds_are_refused(flat, treecnn):
             hiertool.train_treecnn(**options)
     with pytest.raises(InputError, match="out of range"):
         hiertool.sweep_threshold(trunk=flat, thresholds="0.5,2")
-    with pytest.raises(InputError, match="its run was trained with"):
+    with pytest.raises(InputError, match="a file in a run"):
         hiertool.tree_build(trunk=flat, groups=2, out=flat / "tree.yaml")
     assert not list(Path().iterdir())
 

@@ -25,7 +25,12 @@ class Files(torch.utils.data.Dataset):
 def main(split, epochs, target, pretrained=True, size=224, bf16=True):
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     torch.backends.cudnn.benchmark = True
-    common = {"input_size": (3, size, size), "batch_size": 64, "device": device, "use_prefetcher": device.type == "cuda"}
+    common = {
+        "input_size": (3, size, size),
+        "batch_size": 64,
+        "device": device,
+        "use_prefetcher": device.type == "cuda",
+    }
     common |= {"num_workers": max(1, min(14, os.cpu_count() - 2)), "interpolation": "bicubic"}
     train = timm.data.create_loader(
         Files(*split["train"]), is_training=True, scale=(0.5, 1.0), color_jitter=0, **common

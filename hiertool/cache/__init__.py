@@ -1,6 +1,6 @@
 """The cache: a row for each image under a key, in checked shards, bounded in size, and safe to share."""
 
-from hiertool.cache.entries import Arrays, Rows, arrays, blob, key, rows
+from hiertool.cache.entries import Arrays, Rows, arrays, blob, has, key, rows
 from hiertool.cache.place import COMPILED, clear, folder, limit_bytes, shard_to_size
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "blob",
     "clear",
     "folder",
+    "has",
     "key",
     "limit_bytes",
     "rows",

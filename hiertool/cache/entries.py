@@ -168,3 +168,7 @@ def blob(name: str, produce: Callable[[], bytes]) -> bytes:
 
 def arrays(name: str, produce: Callable[[], Arrays]) -> Arrays:
     return safetensors.numpy.load(blob(name, lambda: safetensors.numpy.save(produce())))
+
+
+def has(name: str) -> bool:
+    return any(path.suffix != place.PARTIAL for path in (place.folder() / name).glob("*"))

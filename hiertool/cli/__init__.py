@@ -1,16 +1,16 @@
-"""The `hiertool` command: parse, call one workflow, print. Workflows are imported late, to keep `--help` quick."""
+"""The `hiertool` command: parse, call one command, print. Commands are imported late, to keep `--help` quick."""
 
 import errno
 import gc
 import os
 import sys
 
-from hiertool.console import is_first_process
+from hiertool.console import is_first_process, visible
 from hiertool.errors import HiertoolError
 
 
 def _fail(message: str, code: int) -> None:
-    print(f"Error: {message}", file=sys.stderr, flush=True)
+    print(f"Error: {visible(message)}", file=sys.stderr, flush=True)
     if "WORLD_SIZE" in os.environ:  # at once, so that torchrun stops the peers that are waiting for this process
         os._exit(code)
     sys.exit(code)
@@ -31,7 +31,7 @@ def main() -> None:
     except MemoryError:
         _fail("The computer ran out of memory. Lower --batch-size or --image-size.", 1)
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        _fail(f"{error}." + " Free some space; `hiertool cache clear` may help." * full, 1)
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        _fail(f"{error}. Free some space; `hiertool cache clear` may help." if is_full else f"{error}.", 1)
     finally:
         gc.freeze()  # nor need they be scanned on the way out

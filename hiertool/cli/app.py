@@ -26,8 +26,10 @@ def hiertool(
     Try it: hiertool train bcnn --tree digits.yaml | hiertool eval -
     """
     from hiertool.data.limit import lift_pillows_limit
+    from hiertool.engine.memory import keep_freed_memory
 
     lift_pillows_limit()
+    keep_freed_memory()
 
 
 app.command("eval")(results.evaluate)

@@ -15,7 +15,7 @@ cache = typer.Typer(no_args_is_help=True, help="See or clear the cache of decode
 def list_backbones(context: typer.Context, format: FormatOption = None) -> None:
     """List the registered backbones. Any other timm name works too."""
     if context.invoked_subcommand is None:
-        from hiertool.workflows import catalogue
+        from hiertool.commands import catalogue
 
         output.rows(catalogue.backbones(), format)
 
@@ -27,7 +27,7 @@ def layers(
     format: FormatOption = None,
 ) -> None:
     """List the layers where a branch can attach, with their shapes."""
-    from hiertool.workflows import catalogue
+    from hiertool.commands import catalogue
 
     output.rows(catalogue.backbones_layers(name, image_size=image_size), format)
 
@@ -36,7 +36,7 @@ def presets(
     name: Annotated[str | None, typer.Argument(help="The one to print.")] = None, format: FormatOption = None
 ) -> None:
     """List the trees, schedules and configs that ship with hiertool, or print one."""
-    from hiertool.workflows import catalogue
+    from hiertool.commands import catalogue
 
     found = catalogue.presets(name)
     output.write([found]) if isinstance(found, str) else output.rows(found, format)
@@ -45,7 +45,7 @@ def presets(
 @cache.command()
 def info(format: FormatOption = None) -> None:
     """Show where the cache is, and its size and bound."""
-    from hiertool.workflows import catalogue
+    from hiertool.commands import catalogue
 
     output.summary(catalogue.cache_info(), format)
 
@@ -53,6 +53,6 @@ def info(format: FormatOption = None) -> None:
 @cache.command()
 def clear(format: FormatOption = None) -> None:
     """Empty the cache. Data sets and runs are not in it."""
-    from hiertool.workflows import catalogue
+    from hiertool.commands import catalogue
 
     output.summary(catalogue.cache_clear(), format)

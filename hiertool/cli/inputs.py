@@ -30,8 +30,8 @@ def build(
     out: Annotated[str | None, typer.Option("--out", "-o", help="Write the YAML here, and print nothing.")] = None,
 ) -> None:
     """Make a tree file from a taxonomy, or learn one from a trunk."""
+    from hiertool.commands.trees import tree_build
     from hiertool.tree.write import to_yaml
-    from hiertool.workflows.trees import tree_build
 
     learning = given(trunk=trunk, threshold=threshold, groups=groups, similarity=similarity, linkage=linkage, plot=plot)
     built = tree_build(source, ranks=ranks, out=out, **learning)
@@ -45,8 +45,8 @@ def show(
     format: Annotated[Literal["tree", "paths", "json", "svg"], typer.Option(help="How to print it.")] = "tree",
 ) -> None:
     """Print a tree."""
+    from hiertool.commands.trees import shown_tree
     from hiertool.tree import write
-    from hiertool.workflows.trees import shown_tree
 
     shown = shown_tree(source)
     if format == "json":
@@ -62,7 +62,7 @@ def check(
     format: FormatOption = None,
 ) -> None:
     """Count the images for each node and split, and list faults. Exits 1 if there are any."""
-    from hiertool.workflows.checking import data_check
+    from hiertool.commands.checking import data_check
 
     result = data_check(data=source, tree=tree)
     output.summary(result, format, views.data_check, result["nodes"])

@@ -20,6 +20,9 @@ SHARES = (
     "f1",
     "share",
     "unknown",
+    "unfamiliar",
+    "familiarity",
+    "at_parent",
     "consistency",
     "_sd",
 )

@@ -7,13 +7,17 @@ import typer
 
 from hiertool.cli import output, views
 from hiertool.cli.options import (
+    Columns,
     FormatOption,
+    MinConfidence,
     OtherData,
     OtherTree,
     Rank,
+    Ranks,
     RunArgument,
     Split,
     Target,
+    UnseenShare,
     given,
     with_settings,
 )
@@ -27,10 +31,17 @@ TABLE_ROWS = 200  # a terminal gets a table for each so many, so that a long job
 def evaluate(
     run: RunArgument,
     data: OtherData = None,
+    columns: Columns = None,
+    ranks: Ranks = None,
     split: Split = None,
     baseline: Annotated[str | None, typer.Option(metavar="RUN", help="Compare image by image with this run.")] = None,
     tree: OtherTree = None,
     target_accuracy: Target = None,
+    min_confidence: MinConfidence = None,
+    unseen: UnseenShare = None,
+    with_unseen: Annotated[
+        bool, typer.Option("--with-unseen", help="Also score the images in --data whose class the run never saw.")
+    ] = False,
     rank: Rank = "probability",
     per: Annotated[Literal["class", "node", "image"] | None, typer.Option(help="Print a row for each.")] = None,
     plot: Annotated[str | None, typer.Option(help="With --baseline: draw each class's change in this file.")] = None,
@@ -38,12 +49,11 @@ def evaluate(
     **hardware: Any,
 ) -> None:
     """Score a run at every level of its tree."""
-    from hiertool.workflows.evaluation import evaluate
+    from hiertool.commands.evaluation import evaluate
 
-    options = given(
-        data=data, split=split, baseline=baseline, tree=tree, target_accuracy=target_accuracy, per=per, plot=plot
-    )
-    result = evaluate(run, rank=rank, **options, **hardware)
+    images = given(data=data, columns=columns, ranks=ranks, split=split, with_unseen=with_unseen)
+    answers = given(target_accuracy=target_accuracy, min_confidence=min_confidence, unseen=unseen, rank=rank)
+    result = evaluate(run, **images, **answers, **given(baseline=baseline, tree=tree, per=per, plot=plot), **hardware)
     if per and format != "json":
         output.rows(result["rows"], format)
     else:
@@ -57,6 +67,8 @@ def predict(
     run: RunArgument,
     images: Annotated[list[str], typer.Argument(help="Files, folders, or - for a path on each line of a pipe.")],
     target_accuracy: Target = None,
+    min_confidence: MinConfidence = None,
+    unseen: UnseenShare = None,
     level: Annotated[str | None, typer.Option(help="Answer no deeper than this level.")] = None,
     early_exit: Annotated[
         bool, typer.Option("--early-exit", help="With --level: use a B-CNN's own head, and run no further.")
@@ -72,24 +84,29 @@ def predict(
     """Classify images, with a probability at each level."""
     from itertools import islice
 
-    from hiertool.workflows.answering import Question
-    from hiertool.workflows.prediction import check_sources, load
+    from hiertool.commands.prediction import check_sources, load
+    from hiertool.scoring.answers import Question
 
     check_sources(run, images)
-    predictor, question = load(run, **hardware), Question(target_accuracy, level, early_exit, top, rank, only)
+    answers = given(min_confidence=min_confidence, unseen=unseen)
+    predictor, question = (
+        load(run, **hardware),
+        Question(target_accuracy, level, early_exit, top, rank, only, **answers),
+    )
     answerer, failed = predictor.answerer(question), []
 
     def noting_failures() -> Iterator[dict[str, Any]]:
         for row in predictor.stream(images, question):
-            failed.extend([row["file"]] * ("error" in row))
+            if "error" in row:
+                failed.append(row["file"])
             yield row
 
     rows, format = noting_failures(), output.chosen(format, "csv")
     if format == "table":
         while page := list(islice(rows, TABLE_ROWS)):
-            output.table(views.prediction(row, answerer.flat(row)) for row in page)
+            output.table(views.prediction(row, answerer.cells(row)) for row in page)
     else:
-        output.rows(map(answerer.flat, rows) if format == "csv" else rows, format)
+        output.rows(map(answerer.cells, rows) if format == "csv" else rows, format)
     if failed:
         notice(f"{len(failed)} of the files could not be read; see their rows")
         raise typer.Exit(1)
@@ -100,19 +117,25 @@ def report(
     run: RunArgument,
     out: Annotated[str | None, typer.Option("--out", "-o", help="The page to write. Default: report.html.")] = None,
     data: OtherData = None,
+    columns: Columns = None,
+    ranks: Ranks = None,
     split: Split = None,
     **hardware: Any,
 ) -> None:
     """Write one HTML page of curves, scores, confusions and mistakes."""
-    from hiertool.workflows.reporting import report
+    from hiertool.commands.reporting import report
 
-    output.write([f"{report(run, **given(out=out, data=data, split=split), **hardware)}\n"])
+    output.write(
+        [f"{report(run, **given(out=out, data=data, columns=columns, ranks=ranks, split=split), **hardware)}\n"]
+    )
 
 
 @with_settings(Hardware)
 def compare(
     runs: Annotated[list[str], typer.Argument(help="Run folders, or - for one on each line of a pipe.")],
     data: OtherData = None,
+    columns: Columns = None,
+    ranks: Ranks = None,
     split: Split = None,
     tree: OtherTree = None,
     plot: Annotated[str | None, typer.Option(help="Draw their curves in a .png, .svg or .pdf file.")] = None,
@@ -120,18 +143,22 @@ def compare(
     **hardware: Any,
 ) -> None:
     """Put runs side by side, over their seeds, against the first."""
-    from hiertool.workflows.comparison import compare
+    from hiertool.commands.comparison import compare
 
-    rows = compare(runs, **given(data=data, split=split, tree=tree, plot=plot), **hardware)
+    rows = compare(
+        runs, **given(data=data, columns=columns, ranks=ranks, split=split, tree=tree, plot=plot), **hardware
+    )
     output.rows(rows, format, views.comparison)
 
 
 def export(
     run: RunArgument,
     out: Annotated[str | None, typer.Option("--out", "-o", help="The file to write. Default: model.onnx.")] = None,
+    precision: Annotated[Literal["fp32", "int8"], typer.Option(help="int8 is smaller, and faster on a CPU.")] = "fp32",
+    unseen: UnseenShare = None,
     format: FormatOption = None,
 ) -> None:
     """Write a run as one ONNX file, checked against predict."""
-    from hiertool.workflows.exporting import export
+    from hiertool.commands.exporting import export
 
-    output.summary(export(run, **given(out=out)), format)
+    output.summary(export(run, **given(out=out, precision=precision, unseen=unseen)), format)

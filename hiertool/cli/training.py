@@ -6,14 +6,16 @@ import typer
 
 from hiertool.cli import output, views
 from hiertool.cli.options import Config, FormatOption, with_settings
-from hiertool.config.settings import BcnnSettings, BranchSettings, FlatSettings, TreeCnnSettings
+from hiertool.methods import METHODS
+from hiertool.methods.treecnn.settings import BranchSettings
+from hiertool.training.method import Method
 
 train = typer.Typer(no_args_is_help=True, help="Train a model, and print its run folder.")
 
 
-def _add_method(method: str, settings: type[FlatSettings], summary: str) -> None:
-    @train.command(method, help=summary)
-    @with_settings(settings)
+def _add_method(method: Method) -> None:
+    @train.command(method.name, help=method.summary)
+    @with_settings(method.settings, as_text={"seed"})
     def command(
         out: Annotated[
             str | None, typer.Option("--out", "-o", help="The new run folder. Default: one in runs/.")
@@ -22,14 +24,14 @@ def _add_method(method: str, settings: type[FlatSettings], summary: str) -> None
         resume: Annotated[str | None, typer.Option(metavar="RUN", help="Go on with a run that was stopped.")] = None,
         **options: Any,
     ) -> None:
-        from hiertool.workflows import training
+        from hiertool.commands import training
 
-        output.write([f"{getattr(training, f'train_{method}')(out=out, config=config, resume=resume, **options)}\n"])
+        for run in training.train(method, out, config, resume, options):
+            output.write([f"{run}\n"])
 
 
-_add_method("flat", FlatSettings, "One classifier over the leaves: the baseline, and Tree-CNN's trunk.")
-_add_method("bcnn", BcnnSettings, "B-CNN: a head for each level, coarse to fine along the backbone.")
-_add_method("treecnn", TreeCnnSettings, "Tree-CNN: a specialist for each group of classes that a trunk confuses.")
+for _method in METHODS:
+    _add_method(_method)
 
 
 @with_settings(BranchSettings)
@@ -40,12 +42,15 @@ def sweep_threshold(
     groups_only: Annotated[bool, typer.Option("--groups-only", help="Count the groups, and train nothing.")] = False,
     plot: Annotated[str | None, typer.Option(help="Draw the curves in a .png, .svg or .pdf file.")] = None,
     out: Annotated[str | None, typer.Option(help="A folder for the rows, the plot and the recommended tree.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the tree in --out.")] = False,
     config: Config = None,
     format: FormatOption = None,
     **options: Any,
 ) -> None:
     """Tree-CNN's groups and accuracy at each threshold."""
-    from hiertool.workflows.sweep import sweep_threshold
+    from hiertool.commands.sweep import sweep_threshold
 
-    rows = sweep_threshold(thresholds=thresholds, groups_only=groups_only, plot=plot, out=out, config=config, **options)
+    rows = sweep_threshold(
+        thresholds=thresholds, groups_only=groups_only, plot=plot, out=out, force=force, config=config, **options
+    )
     output.rows(rows, format, views.sweep)

@@ -13,6 +13,7 @@ FIGURES = (
     "hierarchical_f1",
     "calibration_error",
     "head_consistency",
+    "unfamiliar",
 )
 
 
@@ -36,18 +37,23 @@ def _with_interval(key: str, value: float | None, interval: list[float] | None) 
 
 def evaluation(result: dict[str, Any]) -> None:
     figures = {"accuracy": _with_interval("accuracy", result["accuracy"], result["accuracy_interval"])}
-    figures |= {key: result[key] for key in FIGURES if key in result} | {"distance_at_5": result["distance_at_k"]["5"]}
+    figures |= {key: result[key] for key in FIGURES if result.get(key) is not None} | {
+        "distance_at_5": result["distance_at_k"]["5"]
+    }
     pairs({"run": result["run"], "images": f"{result['images']:,} ({result['split']})"} | figures)
     table({"level": level["name"]} | level | {"name": None} for level in result["levels"])
     if back_off := result.get("back_off"):
         shares = [{"answer": level["name"], "share": level["share"]} for level in reversed(back_off["levels"])]
         interval = back_off["accuracy_interval"]
         achieved = _with_interval("accuracy", back_off["accuracy"], interval)
-        if interval and interval[1] < back_off["target"]:
+        if interval and back_off["target"] and interval[1] < back_off["target"]:
             achieved += ": short of the target, which was set on validation images. These seem harder; ask for more"
-        cut_off = f"a probability above {cell('probability', max(0.0, back_off['threshold']))}"
-        pairs({"target_accuracy": back_off["target"], "an answer needs": cut_off, "answers right": achieved})
+        cut_off = f"a probability above {cell('probability', max(back_off['min_confidence'], back_off['threshold']))}"
+        target = {"target_accuracy": back_off["target"]} if back_off["target"] else {}
+        pairs(target | {"an answer needs": cut_off, "answers right": achieved})
         table([*shares, {"answer": "unknown", "share": back_off["unknown"]}])
+    if unseen := result.get("unseen"):
+        pairs(unseen, "Classes that it was not trained on")
     if baseline := result.get("baseline"):
         difference = _with_interval("difference", baseline["difference"], baseline["interval"])
         pairs(
@@ -83,6 +89,7 @@ def data_check(result: dict[str, Any]) -> None:
     _some(result["unknown_labels"], "Labels not in the tree")
     _some([{"leaf": leaf} for leaf in result["empty_leaves"]], "Leaves with no images")
     _some(result["duplicates"], "Identical images across splits or labels")
+    _some(result["near_duplicates"], "Near copies and bursts, which a carved split keeps together")
     _some([{"group": group} for group in result["groups_across_splits"]], "Groups in more than one split")
     pairs({key: result[key] for key in ("data", "images", "levels", "problems")})
 

@@ -23,8 +23,13 @@ def flag(name: str) -> str:
 
 def as_flags(settings: BaseModel, names: Iterable[str]) -> list[str]:
     """Some settings as they would be typed."""
-    values = {name: value for name in sorted(names) if (value := getattr(settings, name)) is not None}
-    return [flag(k if v else f"no-{k}") if isinstance(v, bool) else f"{flag(k)}={v}" for k, v in values.items()]
+    flags = []
+    for name, value in sorted(settings.model_dump(include=set(names), exclude_none=True).items()):
+        if isinstance(value, bool):
+            flags.append(flag(name if value else f"no-{name}"))
+        else:
+            flags += [f"{flag(name)}={item}" for item in (value if isinstance(value, list) else [value])]
+    return flags
 
 
 def validate(model: type[Model], values: Mapping[str, Any], origin: str | None = None) -> Model:

@@ -64,8 +64,6 @@ class Schedule(Strict):
 
     def weights_at(self, levels: int, step: int, steps_per_epoch: int, epochs: int) -> list[float]:
         """One loss weight for each level, summing to 1."""
-        if levels == 1:
-            return [1.0]
         if not self.loss_weights:
             return [(1 - LEAF_WEIGHT) / (levels - 1)] * (levels - 1) + [LEAF_WEIGHT]
         weights = self.value_at(self.loss_weights, step, steps_per_epoch, epochs)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -69,3 +70,14 @@ class ImageTable:
     def in_tree(self, tree: Tree, nodes: np.ndarray) -> "ImageTable":
         """The same images, labelled with a tree's `nodes`."""
         return replace(self, label_paths=tree.paths, labels=nodes)
+
+
+def joined(first: ImageTable, second: ImageTable) -> ImageTable:
+    """The rows of two tables that have one root and one tree. Where a table has no signatures, they are zeros."""
+    width = max(first.signatures.shape[1], second.signatures.shape[1])
+    parts = [
+        part if part.signatures.shape[1] == width else replace(part, signatures=np.zeros((len(part), width), np.uint8))
+        for part in (first, second)
+    ]
+    columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in COLUMNS}
+    return replace(first, **columns)

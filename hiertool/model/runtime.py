@@ -60,7 +60,7 @@ class Session:
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 4  # errors are raised, so they need not be printed too
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        self._input_names = [found.name for found in self._session.get_inputs()]
+        self.input_names = [found.name for found in self._session.get_inputs()]
         self.output_names: list[str] = [found.name for found in self._session.get_outputs()]
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         self.threads = thread_count()
@@ -76,7 +76,7 @@ class Session:
 
         def run(start: int) -> list[np.ndarray]:
             rows = [np.ascontiguousarray(array[start : start + step]) for array in inputs]
-            return self._session.run(None, dict(zip(self._input_names, rows)))
+            return self._session.run(None, dict(zip(self.input_names, rows)))
 
         with ThreadPoolExecutor(self.threads) as pool:
             results = list(pool.map(run, range(0, len(inputs[0]), step)))

@@ -26,7 +26,8 @@ def render(run: Run, split: str, scored: Scored, mistakes: Sequence[Row]) -> str
     return environment.get_template("report.html").render(
         title=run.path.resolve().name,
         method=run.manifest.method,
-        settings=run.trunk.manifest.settings,
+        settings=run.recipe,
+        has_trunk=run.trunk is not run,
         split=split,
         images=len(scored.nodes),
         summary=scored.summary(),

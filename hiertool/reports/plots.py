@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from hiertool import files
 from hiertool.config.schedule import Schedule
 from hiertool.runs import Run
+from hiertool.scoring.backoff import BackOff
 from hiertool.scoring.metrics import Scored
 from hiertool.tree.learn import Dendrogram
 
@@ -55,11 +56,10 @@ def _head_curve(run: Run, level: int) -> np.ndarray:
 
 def _epoch_axes(axes: Axes, run: Run) -> None:
     """Label the axes, and mark where the schedule switches the loss weights."""
-    settings = run.trunk.manifest.settings
-    schedule = Schedule(**settings["schedule"] or {})
-    switches = sorted(schedule.loss_weights)[1:] if run.trunk.manifest.method == "bcnn" else []
+    schedule = run.recipe.schedule or Schedule()
+    switches = sorted(schedule.loss_weights)[1:] if run.trunk.manifest.taps else []
     for epoch in switches:
-        at = schedule.position(epoch, settings["epochs"]) + 0.5
+        at = schedule.position(epoch, run.recipe.epochs) + 0.5
         axes.axvline(at, color=GREY, linestyle=":", label="loss weights switch" if epoch == switches[0] else None)
     axes.set_xlabel("epoch")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -85,15 +85,15 @@ def compared_curves(title_to_runs: Mapping[str, Sequence[Run]]) -> Figure:
         (line,) = axes.plot(epochs, curves.mean(0), marker=".", label=_text(title, 48))
         axes.fill_between(epochs, curves.min(0), curves.max(0), color=line.get_color(), alpha=0.2, linewidth=0)
     firsts = [runs[0] for runs in title_to_runs.values()]
-    _epoch_axes(axes, max(firsts, key=lambda run: run.manifest.method == "bcnn"))
+    _epoch_axes(axes, max(firsts, key=lambda run: len(run.manifest.taps)))
     return figure
 
 
 def depth_against_accuracy(scored: Scored) -> Figure:
     """The shares of answers at each level, as a rising threshold buys accuracy."""
     figure, axes = _axes()
-    thresholds = np.unique(np.quantile(scored.paths.probabilities[:, -1], np.linspace(0, 1, 60)))
-    points = [scored.back_off(threshold) for threshold in [0.0, *thresholds, 1 - 1e-3, 1 - 1e-4]]
+    thresholds = np.unique(np.quantile(scored.ranked.along[:, -1], np.linspace(0, 1, 60)))
+    points = [scored.back_off(BackOff(threshold)) for threshold in [0.0, *thresholds, 1 - 1e-3, 1 - 1e-4]]
     points = sorted((p for p in points if p["accuracy"] is not None), key=lambda point: point["threshold"])
     # Past the first threshold at which every answer is right there is nothing left to buy.
     points = points[: next((n + 1 for n, point in enumerate(points) if point["accuracy"] == 1), len(points))]

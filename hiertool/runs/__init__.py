@@ -1,7 +1,6 @@
-"""The run folder: its manifest, its split, and reading and writing its files."""
+"""The run folder: its manifest, its images, and reading and writing its files."""
 
 from hiertool.runs.folder import Run
-from hiertool.runs.images import Images
-from hiertool.runs.manifest import Branch, BranchRecipe, Calibration, Manifest, Preprocessing
+from hiertool.runs.manifest import Branch, BranchRecipe, Manifest, Preprocessing
 
-__all__ = ["Branch", "BranchRecipe", "Calibration", "Images", "Manifest", "Preprocessing", "Run"]
+__all__ = ["Branch", "BranchRecipe", "Manifest", "Preprocessing", "Run"]

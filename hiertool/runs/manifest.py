@@ -1,11 +1,12 @@
 """The contents of `run.json`."""
 
-from typing import Any, Literal
+from pydantic import JsonValue
 
 from hiertool.config.checked import Strict
+from hiertool.data.decode import PixelFormat, ValueRange
+from hiertool.scoring.calibration import Calibration
 
-FORMAT_VERSION = 1
-Method = Literal["flat", "bcnn", "treecnn"]
+FORMAT_VERSION = 2
 
 
 class Preprocessing(Strict):
@@ -17,17 +18,12 @@ class Preprocessing(Strict):
     mean: tuple[float, ...]
     std: tuple[float, ...]
     mirror: bool = False  # whether each head's logits are averaged over the image and its mirror image
+    value_range: ValueRange | None = None  # the black and white of 16-bit and float images
+    pad: bool = False  # whether an image keeps its aspect in the square
 
-
-class Calibration(Strict):
-    """Factors on each head's logits, coarse to fine: `weights` when the heads are combined, `scales` for one alone."""
-
-    weights: tuple[float, ...]
-    scales: tuple[float, ...]
-
-    @classmethod
-    def none(cls, heads: int) -> "Calibration":
-        return cls(weights=(0.0,) * (heads - 1) + (1.0,), scales=(1.0,) * heads)
+    @property
+    def format(self) -> PixelFormat:
+        return PixelFormat(self.decode_size, self.channels, self.value_range, self.pad)
 
 
 class BranchRecipe(Strict):
@@ -46,13 +42,17 @@ class Branch(Strict):
 
 
 class Manifest(Strict):
+    """A field that format 1 lacks has the default that describes such a run."""
+
     format_version: int = FORMAT_VERSION
     id: str
-    method: Method
+    method: str
     finished: bool = False
-    settings: dict[str, Any]
+    settings: dict[str, JsonValue]  # read them through `Run.settings`, which gives them their types
     preprocessing: Preprocessing
     taps: tuple[str, ...] = ()  # the layer under each coarse head
+    encoder_precision: str | None = None  # what the frozen stages ran in, if there were any
     calibration: Calibration | None = None
     best_epoch: int | None = None
     branches: list[Branch] = []
+    checksums: dict[str, str] = {}  # of the run's other files, by name

@@ -1,116 +1,119 @@
-"""Reading a distribution over leaves: sums up the tree, rankings, and backing off to a target accuracy."""
+"""From a model's outputs to answers, in the one row format that `predict` gives."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from fractions import Fraction
-from typing import Literal
 
 import numpy as np
 
+from hiertool.config.checked import check_choice
 from hiertool.errors import InputError
+from hiertool.scoring import ranking
+from hiertool.scoring.backoff import MIN_CONFIDENCE, UNSEEN, BackOff
+from hiertool.scoring.ranking import Ranked, Ranking
+from hiertool.scoring.validation import Validation
+from hiertool.text.tables import Row
 from hiertool.tree import Tree
+from hiertool.tree.labels import Labels, find_level
+from hiertool.tree.tree import SEPARATOR
 
-CHUNK_VALUES = 2_000_000
-Ranking = Literal["probability", "distance"]
-
-
-def row_chunks(rows: int, width: int) -> Iterator[slice]:
-    """Slices small enough that working on one takes bounded memory."""
-    size = max(1, CHUNK_VALUES // width)
-    return (slice(start, start + size) for start in range(0, rows, size))
-
-
-def level_probabilities(tree: Tree, probabilities: np.ndarray, level: int) -> np.ndarray:
-    """(images, columns): a node's probability is the sum of its leaves'."""
-    return np.add.reduceat(probabilities, tree.first_leaf[tree.level_nodes(level)], axis=1)
-
-
-def path_probabilities(tree: Tree, probabilities: np.ndarray, leaves: np.ndarray) -> np.ndarray:
-    """(images, depth): the probability of each image's leaf's node at every level. It never rises along a row."""
-    sums = np.pad(probabilities.cumsum(axis=1, dtype=float), ((0, 0), (1, 0)))
-    start, stop = np.moveaxis(tree.leaf_ranges(tree.leaf_to_ancestors[leaves]), -1, 0)
-    return (np.take_along_axis(sums, stop, 1) - np.take_along_axis(sums, start, 1)) / sums[:, -1:]
-
-
-def expected_distances(tree: Tree, probabilities: np.ndarray) -> np.ndarray:
-    """(images, leaves): the mean tree distance to the truth, were that leaf the answer."""
-    distances = np.full(probabilities.shape, float(tree.depth))
-    for level in range(tree.depth):
-        nodes = tree.level_nodes(level)
-        drop = (tree.heights[tree.parents[nodes]] - tree.heights[nodes]) * (tree.depths[nodes] == level + 1)
-        distances -= (level_probabilities(tree, probabilities, level) * drop)[:, tree.leaf_to_columns[:, level]]
-    return distances
-
-
-def merits(tree: Tree, probabilities: np.ndarray, rank: Ranking) -> np.ndarray:
-    """(images, leaves), higher for a better answer."""
-    return -expected_distances(tree, probabilities) if rank == "distance" else probabilities
-
-
-def top(values: np.ndarray, count: int) -> np.ndarray:
-    """The columns of each row's `count` highest values, best first. The first is always `argmax`."""
-    count = min(count, values.shape[1])
-    values = values.astype(float)
-    np.put_along_axis(values, values.argmax(axis=1)[:, None], np.inf, axis=1)
-    best = np.sort(np.argpartition(-values, count - 1, axis=1)[:, :count], axis=1)
-    return np.take_along_axis(best, np.argsort(-np.take_along_axis(values, best, 1), axis=1, kind="stable"), 1)
-
-
-def restricted(tree: Tree, probabilities: np.ndarray, node: int) -> np.ndarray:
-    """The distribution, given that the truth lies under `node`."""
-    inside = slice(*tree.leaf_ranges(np.array(node)))
-    kept = np.zeros(probabilities.shape)
-    kept[:, inside] = probabilities[:, inside].astype(float) + 1e-300
-    return kept / kept.sum(axis=1, keepdims=True)
+DIGITS = 6
+UNKNOWN = "unknown"
+OWN_COLUMNS = ("file", "answer", "confidence", "error", "answer_level", "familiarity")
 
 
 @dataclass(frozen=True)
-class Paths:
-    """For each image: the best leaves in order, and the probabilities along the first one's path."""
+class Question:
+    target_accuracy: float | None = None
+    level: str | None = None
+    early_exit: bool = False
+    top: int | None = None
+    rank: Ranking = "probability"
+    only: str | None = None
+    min_confidence: float = MIN_CONFIDENCE
+    unseen: float = UNSEEN
 
-    ranked: np.ndarray
-    probabilities: np.ndarray
-
-    @property
-    def best(self) -> np.ndarray:
-        return self.ranked[:, 0]
-
-    @classmethod
-    def of(cls, tree: Tree, probabilities: np.ndarray, rank: Ranking = "probability", count: int = 1) -> "Paths":
-        ranked, along = [], []
-        for rows in row_chunks(len(probabilities), tree.n_leaves):
-            ranked.append(top(merits(tree, probabilities[rows], rank), count))
-            along.append(path_probabilities(tree, probabilities[rows], ranked[-1][:, 0]))
-        return cls(np.concatenate(ranked), np.concatenate(along))
-
-    def wrong(self, tree: Tree, truth: np.ndarray) -> np.ndarray:
-        """(images, depth): whether the path has left that of the true leaf."""
-        return tree.leaf_to_ancestors[self.best] != tree.leaf_to_ancestors[truth]
+    def __post_init__(self) -> None:
+        check_choice("rank", self.rank, Ranking)
+        if self.top is not None and self.top < 1:
+            raise InputError(f"--top is {self.top}. Ask for at least 1.")
+        for option, share in (("--min-confidence", self.min_confidence), ("--unseen", self.unseen)):
+            if not 0 <= share < 1:
+                raise InputError(f"{option} {share} is out of range. Give a share from 0 to below 1, such as 0.2.")
 
 
-def check_support(target: float, images: int) -> int:
-    """The rank of the conformal quantile, if there are enough images to have one."""
-    if not 0 < target < 1:
-        raise InputError(f"--target-accuracy {target} is out of range. Give a share between 0 and 1, such as 0.95.")
-    share = Fraction(str(target))
-    if (rank := math.ceil((images + 1) * share)) > images:
-        raise InputError(
-            f"--target-accuracy {target} needs at least {math.ceil(share / (1 - share))} validation images labelled "
-            f"to a leaf, and there are {images}. Lower the target, or train with a larger --val-fraction."
-        )
-    return rank
+class Answerer:
+    """A question, checked against a tree, with its threshold set on the validation predictions."""
 
+    def __init__(self, tree: Tree, question: Question, validation: Callable[[], Validation]) -> None:
+        self.tree, self.question = tree, question
+        self.level = find_level(tree, question.level) if question.level else tree.depth - 1
+        self.level_tree = tree if self.level == tree.depth - 1 else tree.down_to(self.level)
+        self.only = Labels(tree).find(question.only) if question.only else None
+        threshold = 0.0
+        if question.target_accuracy is not None:
+            judged = validation() if self.only is None else validation().under(self.only)
+            threshold = judged.threshold(
+                question.target_accuracy, question.unseen, question.rank, slice(self.level + 1)
+            )
+        self.rule = BackOff(threshold, question.min_confidence, checks_familiarity=question.unseen > 0)
 
-def threshold_for(target: float, along: np.ndarray, wrong: np.ndarray) -> float:
-    """The lowest threshold that keeps a share `target` of answers right, when an answer's probability must exceed it.
+    def _top(self, probabilities: np.ndarray, count: int) -> list[list[Row]]:
+        """The best nodes of the level asked for. With --only, none from outside it."""
+        tree, shares = self.level_tree, ranking.level_probabilities(self.tree, probabilities, self.level)
+        if self.only is not None:
+            start, stop = self.tree.column_ranges(np.array([self.only]))[0, self.level]
+            count = min(count, stop - start)
+        return [
+            [
+                {"path": list(tree.paths[tree.leaf_to_node[c]]), "probability": round(float(row[c]), DIGITS)}
+                for c in best
+            ]
+            for row, best in zip(shares, ranking.top(ranking.merits(tree, shares, self.question.rank), count))
+        ]
 
-    An image is answered rightly exactly when the threshold reaches the probability of its first wrong node.
-    """
-    rank = check_support(target, len(along))
-    return float(np.sort((along * wrong).max(axis=1))[rank - 1])
+    def ranked_rows(self, ranked: Ranked, familiarity: np.ndarray) -> list[Row]:
+        counts = self.rule.levels(ranked.along[:, : self.level + 1], familiarity).tolist()
+        nodes, alongs = self.tree.leaf_to_node[ranked.best], ranked.along.round(DIGITS).tolist()
+        rows: list[Row] = []
+        for node, along, count, share in zip(nodes, alongs, counts, familiarity.tolist()):
+            path = list(self.tree.paths[node])
+            rows.append(
+                {
+                    "path": path,
+                    "probabilities": along[: len(path)],
+                    "answer": path[:count],
+                    "confidence": along[count - 1] if count else 0.0,
+                    "familiarity": None if np.isnan(share) else round(share, 3),
+                }
+            )
+        return rows
 
+    def rows(self, probabilities: np.ndarray, familiarity: np.ndarray) -> list[Row]:
+        if self.only is not None:
+            probabilities = ranking.restricted(self.tree, probabilities, self.only)
+        rows = self.ranked_rows(Ranked.of(self.tree, [probabilities], self.question.rank), familiarity)
+        if self.question.top:
+            for row, best in zip(rows, self._top(probabilities, self.question.top)):
+                row["top"] = best
+        return rows
 
-def answered_levels(along: np.ndarray, threshold: float) -> np.ndarray:
-    """How many levels of each path stand. 0 is "unknown"."""
-    return (along > threshold).sum(axis=1)
+    def answer_cells(self, answer: list[str]) -> tuple[str, str | None]:
+        """An answer's text and level. A top class that is called "unknown" is written as its label, `> unknown`."""
+        if not answer:
+            return UNKNOWN, None
+        return f"> {UNKNOWN}" if answer == [UNKNOWN] else SEPARATOR.join(answer), self.tree.levels[len(answer) - 1]
+
+    def cells(self, row: Row) -> Row:
+        """A row as a table holds it, with the same columns every time. A shallow leaf is carried down."""
+        cells: Row = {"file": row["file"]}
+        for level, name in enumerate(self.tree.levels):
+            title = f"level_{name}" if name in OWN_COLUMNS else name
+            for column, key in ((title, "path"), (f"{title}_probability", "probabilities")):
+                cells[column] = row[key][: level + 1][-1] if key in row else None
+        text, answer_level = (None, None) if "error" in row else self.answer_cells(row["answer"])
+        cells |= {"answer": text, "confidence": row.get("confidence"), "error": row.get("error")}
+        best = row.get("top", [])
+        for place in range(min(self.question.top or 0, self.level_tree.n_leaves)):
+            cells[f"top{place + 1}"] = SEPARATOR.join(best[place]["path"]) if place < len(best) else None
+            cells[f"top{place + 1}_probability"] = best[place]["probability"] if place < len(best) else None
+        return cells | {"answer_level": answer_level, "familiarity": row.get("familiarity")}

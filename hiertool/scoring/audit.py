@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hiertool.scoring.answers import path_probabilities, top
+from hiertool.scoring.ranking import path_probabilities, top
 from hiertool.tree import Tree
 from hiertool.tree.tree import ROOT
 

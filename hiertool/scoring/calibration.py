@@ -1,18 +1,54 @@
 """Fitting the factors on heads' logits that make their probabilities honest on validation images."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import logsumexp, softmax
 
-from hiertool.runs import Calibration
-from hiertool.scoring.answers import row_chunks
+from hiertool.config.checked import Strict
+from hiertool.scoring.ranking import row_chunks
 from hiertool.tree import Tree
 
-PULL = (
-    1.0  # toward the starting factors, worth about one image: it keeps a faultless split from driving them to infinity
-)
+# A pull toward the starting factors, worth about one image. It keeps a faultless split from driving them to infinity.
+PULL = 1.0
+# A few factors need only so many images. In a large tree, more would cost images times leaves at every iteration.
+FITTED_VALUES, FITTED_IMAGES = 1_000_000, 1000
+
+
+class Calibration(Strict):
+    """Factors on each head's logits, coarse to fine: `weights` when the heads are combined, `scales` for one alone."""
+
+    weights: tuple[float, ...]
+    scales: tuple[float, ...]
+
+    @classmethod
+    def none(cls, heads: int) -> "Calibration":
+        return cls(weights=(0.0,) * (heads - 1) + (1.0,), scales=(1.0,) * heads)
+
+
+def combined(logits: Sequence[Any], columns: Sequence[Any], weights: Sequence[float]) -> Any:
+    """A score for each leaf: the weighted sum of the logits along its path. It takes arrays or tensors."""
+    scores = [weight * head[:, column] for weight, head, column in zip(weights, logits, columns)]
+    return sum(scores[:-1], scores[-1])
+
+
+def head_columns(tree: Tree, levels: Sequence[int]) -> np.ndarray:
+    """(heads, leaves): each leaf's column in each head."""
+    return np.ascontiguousarray(tree.leaf_to_columns[:, list(levels)].T)
+
+
+def allowed_columns(tree: Tree, nodes: np.ndarray) -> np.ndarray:
+    """(images, depth, 2): the columns that each label allows. A parent says nothing about its only child."""
+    ranges = tree.column_ranges(nodes)
+    says_nothing = ~tree.known_levels(nodes) & (ranges[..., 1] - ranges[..., 0] == 1)
+    everything = np.stack([np.zeros(tree.depth, np.int64), tree.leaf_to_columns[-1] + 1], axis=1)
+    return np.where(says_nothing[..., None], everything, ranges)
+
+
+def softmax(scores: np.ndarray) -> np.ndarray:
+    """Along each row. SciPy has one, but importing it would double the time that `predict` takes to start."""
+    shares = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return shares / shares.sum(axis=1, keepdims=True)
 
 
 def fit_weights(
@@ -22,7 +58,12 @@ def fit_weights(
 
     `allowed` is (images, 2): the range of outcomes that each label allows.
     """
+    from scipy.optimize import minimize
+    from scipy.special import logsumexp
+
     outcomes = np.arange(len(columns[0]))
+    step = max(1, len(allowed) // max(FITTED_IMAGES, FITTED_VALUES // len(outcomes)))
+    logits, allowed = [head[::step] for head in logits], allowed[::step]
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = PULL / 2 * ((weights - start) ** 2).sum(), PULL * (weights - start)
@@ -43,16 +84,18 @@ def fit_weights(
 
 def calibrate(tree: Tree, levels: Sequence[int], logits: Sequence[np.ndarray], nodes: np.ndarray) -> Calibration:
     """A plain product of heads would count coarse evidence several times, so each gets its own weight."""
-    allowed = tree.column_ranges(nodes)
+    allowed = allowed_columns(tree, nodes)
     scales = [fit_weights([z], [np.arange(z.shape[1])], allowed[:, k], [1.0])[0] for k, z in zip(levels, logits)]
     if len(levels) == 1:
         return Calibration(weights=tuple(scales), scales=tuple(scales))
     start = [0.0] * (len(levels) - 1) + scales[-1:]
-    weights = fit_weights(logits, list(tree.leaf_to_columns.T[list(levels)]), allowed[:, -1], start)
+    weights = fit_weights(logits, list(head_columns(tree, levels)), allowed[:, -1], start)
     return Calibration(weights=weights, scales=tuple(scales))
 
 
-def combine(tree: Tree, levels: Sequence[int], logits: Sequence[np.ndarray], weights: Sequence[float]) -> np.ndarray:
-    """The distribution over leaves."""
-    scores = sum(weight * z[:, tree.leaf_to_columns[:, level]] for level, z, weight in zip(levels, logits, weights))
-    return softmax(scores, axis=1)
+def probability_chunks(
+    logits: Sequence[np.ndarray], columns: np.ndarray, weights: Sequence[float]
+) -> Iterator[np.ndarray]:
+    """The distribution over leaves, some rows at a time."""
+    for rows in row_chunks(len(logits[0]), columns.shape[1]):
+        yield softmax(combined([head[rows] for head in logits], list(columns), weights))

@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from hiertool.scoring.answers import Paths, answered_levels
+from hiertool.scoring.backoff import BackOff
 from hiertool.scoring.intervals import accuracy_interval
+from hiertool.scoring.ranking import Ranked
 from hiertool.text.tables import Row
 from hiertool.tree import Tree
 
@@ -27,8 +28,8 @@ def macro_mean(values: np.ndarray, classes: np.ndarray) -> float | None:
 
 def hits(tree: Tree, nodes: np.ndarray, level: int, columns: np.ndarray) -> np.ndarray:
     """1 where the column is the label's at this level, else 0; NaN where the label stops above it."""
-    start, stop = tree.column_ranges(nodes)[:, level].T
-    return np.where(stop - start == 1, columns == start, np.nan)
+    own = tree.leaf_to_columns[tree.first_leaf[nodes], level]
+    return np.where(tree.known_levels(nodes)[:, level], columns == own, np.nan)
 
 
 def _ratio(part: float, whole: float) -> float | None:
@@ -41,12 +42,13 @@ class Scored:
 
     tree: Tree
     nodes: np.ndarray
-    paths: Paths
+    ranked: Ranked
+    familiarity: np.ndarray  # NaN where the run cannot tell
     heads: np.ndarray | None = None
 
     @cached_property
     def at_leaf(self) -> np.ndarray:
-        return self.tree.leaf_counts[self.nodes] == 1
+        return self.tree.is_leaf(self.nodes)
 
     @cached_property
     def truth(self) -> np.ndarray:
@@ -54,7 +56,7 @@ class Scored:
         return self.tree.first_leaf[self.nodes]
 
     def level_hits(self, level: int) -> np.ndarray:
-        return hits(self.tree, self.nodes, level, self.tree.leaf_to_columns[self.paths.best, level])
+        return hits(self.tree, self.nodes, level, self.tree.leaf_to_columns[self.ranked.best, level])
 
     @cached_property
     def leaf_hits(self) -> np.ndarray:
@@ -62,12 +64,12 @@ class Scored:
 
     @cached_property
     def distances(self) -> np.ndarray:
-        """(images, ranks): from each ranked leaf to the true one."""
-        columns = [self.tree.distance(leaves, self.truth) for leaves in self.paths.ranked.T]
+        """(images, places): from each ranked leaf to the true one."""
+        columns = [self.tree.distance(leaves, self.truth) for leaves in self.ranked.leaves.T]
         return np.where(self.at_leaf[:, None], np.stack(columns, axis=1), np.nan)
 
     def _hierarchical(self) -> Row:
-        tree, best, truth = self.tree, self.paths.best[self.at_leaf], self.truth[self.at_leaf]
+        tree, best, truth = self.tree, self.ranked.best[self.at_leaf], self.truth[self.at_leaf]
         shared = tree.depths[tree.common_ancestor(best, truth)].sum()
         said, true = tree.depths[tree.leaf_to_node[best]].sum(), tree.depths[tree.leaf_to_node[truth]].sum()
         return {
@@ -77,7 +79,7 @@ class Scored:
         }
 
     def _calibration_error(self) -> float | None:
-        confidence, right = self.paths.probabilities[self.at_leaf, -1], self.leaf_hits[self.at_leaf]
+        confidence, right = self.ranked.along[self.at_leaf, -1], self.leaf_hits[self.at_leaf]
         bins = np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
         return _ratio(np.abs(np.bincount(bins, right - confidence)).sum(), len(right))
 
@@ -103,17 +105,22 @@ class Scored:
             summary["head_consistency"] = mean((tree.leaf_to_columns[self.heads[:, -1]] == self.heads).all(axis=1))
         return summary
 
-    def back_off(self, threshold: float) -> Row:
-        """What backing off at a threshold gives, on the images labelled to a leaf. "Unknown" is never wrong."""
-        levels = answered_levels(self.paths.probabilities, threshold)[self.at_leaf]
-        right_levels = (~self.paths.wrong(self.tree, self.truth)).sum(axis=1)[self.at_leaf]
+    def back_off(self, rule: BackOff) -> Row:
+        """What backing off gives, on the images labelled to a leaf. "Unknown" is never wrong."""
+        levels = rule.levels(self.ranked.along, self.familiarity)[self.at_leaf]
+        right_levels = (~self.ranked.wrong(self.tree, self.truth)).sum(axis=1)[self.at_leaf]
         return {
-            "threshold": threshold,
+            "threshold": max(0.0, rule.threshold),
             "accuracy": mean(levels <= right_levels),
             "accuracy_interval": accuracy_interval((levels <= right_levels).astype(float)),
             "unknown": mean(levels == 0),
+            "at_leaf": mean(levels >= self.tree.depths[self.tree.leaf_to_node[self.ranked.best[self.at_leaf]]]),
             "levels": [{"name": name, "share": mean(levels == k)} for k, name in enumerate(self.tree.levels, 1)],
         }
+
+    def untested_classes(self) -> list[str]:
+        """The leaves that no image here is labelled with."""
+        return [self.tree.text(node) for node in np.setdiff1d(self.tree.leaf_to_node, self.nodes)]
 
     def node_rows(self) -> list[Row]:
         """For each node but the root. An image counts for a node when its label says whether it lies under it."""
@@ -121,7 +128,7 @@ class Scored:
         counts = np.zeros((3, len(tree.names)), np.int64)
         for level in range(tree.depth):
             right = self.level_hits(level)
-            true, said = tree.leaf_to_ancestors[self.truth, level], tree.leaf_to_ancestors[self.paths.best, level]
+            true, said = tree.leaf_to_ancestors[self.truth, level], tree.leaf_to_ancestors[self.ranked.best, level]
             own = tree.depths == level + 1  # not again where a leaf is carried down
             for count, nodes in zip(counts, (true[~np.isnan(right)], said[~np.isnan(right)], true[right == 1])):
                 count += np.bincount(nodes, minlength=len(tree.names)) * own
@@ -139,7 +146,7 @@ class Scored:
 
     def confusions(self) -> np.ndarray:
         """(pairs, 3): true leaf, answered leaf and count, for the pairs that occur."""
-        pairs = np.stack([self.truth, self.paths.best], axis=1)[self.at_leaf]
+        pairs = np.stack([self.truth, self.ranked.best], axis=1)[self.at_leaf]
         return np.column_stack(np.unique(pairs, axis=0, return_counts=True))
 
     def class_rows(self) -> list[Row]:

@@ -1,0 +1,1 @@
+"""The recipe, and creating, resuming and finishing a run."""

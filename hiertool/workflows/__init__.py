@@ -1,1 +1,0 @@
-"""What each command does. Modules that hold a command import torch only once there is work for it."""
