@@ -1,7 +1,8 @@
 PYTHON ?= python3
+DEVICE ?= cuda
 BIN := .venv/bin
 
-.PHONY: install demo test test-real lint examples docs
+.PHONY: install demo test test-real lint examples gpu-check docs
 
 install: .venv/installed
 
@@ -27,6 +28,9 @@ lint: install
 
 examples: install
 	PATH="$(CURDIR)/$(BIN):$$PATH" tests/examples.sh
+
+gpu-check: install
+	$(BIN)/python benchmarks/gpu_check.py --device $(DEVICE)
 
 docs: install
 	$(BIN)/python docs/make_commands.py > docs/commands.md

@@ -45,11 +45,6 @@ class Graph(TorchDispatchMode):
                     recorded.copy_(new)
 
 
-def _as_a_gpu():
-    """The CPU then takes the paths of other devices."""
-    return mock.patch.object(Device, "is_cpu", False)
-
-
 @contextmanager
 def graphs_on_cpu(kind=Graph):
     """Yield the list of the graphs that are captured."""
@@ -61,7 +56,7 @@ def graphs_on_cpu(kind=Graph):
 
     idle = "Stream", "current_stream", "set_stream", "synchronize", "set_sync_debug_mode", "get_sync_debug_mode"
     replacements = {name: mock.Mock() for name in idle} | {"CUDAGraph": kind, "graph": capture, "stream": nullcontext}
-    with _as_a_gpu(), mock.patch.object(Device, "has_graphs", True), mock.patch.multiple(torch.cuda, **replacements):
+    with mock.patch.multiple(Device, is_cpu=False, has_graphs=True), mock.patch.multiple(torch.cuda, **replacements):
         yield graphs
 
 
@@ -121,9 +116,9 @@ class _NoMixing(TorchDispatchMode):
 
 @contextmanager
 def second_device():
-    """Every choice of device gives the far one. Yield an object that counts the `far_operations`."""
+    """The device `auto` is then the far one. Yield an object that counts the `far_operations`."""
     with ExitStack() as scope:
-        scope.enter_context(mock.patch("hiertool.engine.device._device_name", return_value=str(FAR)))
-        scope.enter_context(_as_a_gpu())
+        scope.enter_context(mock.patch("hiertool.engine.device._device_name", {"auto": str(FAR), "cpu": "cpu"}.get))
+        scope.enter_context(mock.patch.object(Device, "is_cpu", property(lambda device: device.where != FAR)))
         scope.enter_context(_Moves())
         yield scope.enter_context(_NoMixing())

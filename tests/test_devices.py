@@ -111,10 +111,10 @@ def test_training_resuming_and_inference_keep_to_a_second_device(kind, resident_
     plan, reference = replace(PLAN, optimiser=Optimiser(kind, 0.01), noise=2), Toy(0.3)
     expected = trained(reference, plan)
     with second_device() as count:
-        far, module = device(), Toy(0.3)
+        far, module = device("auto"), Toy(0.3)
         assert far.where == FAR
-        trained(Toy(0.3), plan, resume_file=tmp_path / "state")
-        weights = trained(module, plan, resume_file=tmp_path / "state")
+        trained(Toy(0.3), plan, far, resume_file=tmp_path / "state")
+        weights = trained(module, plan, far, resume_file=tmp_path / "state")
         fast = inference.optimised(module.net, X.shape[1:], far)
         (outputs,) = inference.collect(lambda x: [fast(x)], Feed([X], far), 8, processes.Processes())
     assert count.far_operations > 500
@@ -130,7 +130,7 @@ def test_the_second_device_refuses_what_a_gpu_would():
     trained(Forgetful())
     with second_device():
         with pytest.raises(RuntimeError, match="same device"):
-            trained(Forgetful())
+            trained(Forgetful(), on=device("auto"))
         with pytest.raises(TypeError, match="numpy"):
             torch.ones(2).to(FAR).numpy()
 

@@ -244,7 +244,8 @@ def test_compiling_gives_the_same_weights_and_its_failure_one_notice(fails_in, m
     torch.testing.assert_close(trained(module, replace(PLAN, compile=True)), expected, atol=1e-4, rtol=1e-3)
     assert host_settings() == before
     assert set(folders) == {str(Path(os.environ["HIERTOOL_CACHE"], "compiled"))}
-    lines = capfd.readouterr().err.splitlines()
+    first, *lines = capfd.readouterr().err.splitlines()
+    assert first.startswith("Compiling")
     assert len(lines) == (0 if fails_in == "nothing" else 1)
     assert all("could not be compiled" in line and "no compiler" in line for line in lines)
 

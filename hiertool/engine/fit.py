@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -147,8 +147,6 @@ def fit(
     The module is left at its best epoch, by the `score` that `validate` gives.
     """
     device = feed.device
-    if getattr(module, "wants_compiling", False):
-        plan = replace(plan, compile=True)
     device.place(module)
     step = Step(module, plan.optimiser, device)
     history, best = _resume(step, resume_file, processes)

@@ -9,11 +9,6 @@ import torch
 from hiertool import cache
 
 
-def compile_module(module: torch.nn.Module) -> None:
-    """Ask `fit` to compile this module, as `Plan.compile` does."""
-    module.wants_compiling = True  # type: ignore[assignment]
-
-
 @contextmanager
 def compiler_cache() -> Iterator[None]:
     """Keep compiled kernels in hiertool's cache, which outlasts /tmp. The environment is put back afterwards."""

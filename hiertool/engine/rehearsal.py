@@ -60,6 +60,7 @@ def _divide_until_it_fits(step: Step, inputs: list[Tensor], processes: Processes
 
 
 def _compile(step: Step, inputs: list[Tensor]) -> None:
+    notice("Compiling the model, which takes a while")
     try:
         with _quiet():
             step.forward = torch.compile(step.module, dynamic=False)  # type: ignore[assignment]

@@ -14,7 +14,6 @@ from hiertool.data.pixels import pixels
 from hiertool.engine import inference
 from hiertool.engine.feed import Feed
 from hiertool.engine.fit import Plan, Record, fit, one_cycle, steps_per_epoch
-from hiertool.engine.kernels import compile_module
 from hiertool.engine.processes import Processes
 from hiertool.model.building import carry_over, first_trained, fold_network, saved_network
 from hiertool.model.chain import Output
@@ -81,10 +80,6 @@ class Trainer:
         for module in loss.modules():  # in a short run, the paper's slow averages would never forget their start
             if isinstance(module, torch.nn.modules.batchnorm._BatchNorm) and module.momentum:
                 module.momentum = max(module.momentum, min(0.5, 10 / steps))
-        is_long = setup.device.is_cuda and steps >= COMPILE_FROM_STEPS and transform is not None
-        if is_long if recipe.compile is None else recipe.compile:
-            notice("Compiling the model; its first step takes a while")
-            compile_module(loss)
         return loss
 
     def _plan(self, loss: Loss, per_epoch: int) -> Plan:
@@ -99,7 +94,9 @@ class Trainer:
             return [recipe.lr * share, *method.loss_weights(recipe, len(loss.sizes), step, per_epoch)]
 
         optimiser = optimiser_for(loss, recipe, self.backbone, steps)
-        return Plan(recipe.epochs, recipe.batch_size, recipe.seed, optimiser, row_at, NOISE)
+        is_long = self.setup.device.is_cuda and steps >= COMPILE_FROM_STEPS and not self.start
+        compiles = is_long if recipe.compile is None else recipe.compile
+        return Plan(recipe.epochs, recipe.batch_size, recipe.seed, optimiser, row_at, NOISE, compile=compiles)
 
     def _validation(self, loss: Loss, feed: Feed, split: str) -> Callable[[], Record]:
         setup = self.setup
