@@ -107,14 +107,10 @@ def _no_files(table: Table, given: Column | None) -> InputError:
             f"{table.origin} has no column of image files. It has: {some((c.title for c in table.columns), 8)}."
             " Name it with --columns path=TITLE."
         )
-    example = min(columns, key=lambda column: column.share(lambda cell: "://" in cell)).sample[:1]
-    if example and "://" in example[0]:
-        return InputError(
-            f"{table.origin} lists web addresses, such as {example[0]}. Download them, and list the files."
-        )
-    return InputError(
-        f"None of the files in {table.origin} exists, such as {columns[0].sample[0]}. Paths start from its own folder."
-    )
+    example = min((column.sample[0] for column in columns if column.sample), key=lambda cell: "://" in cell)
+    if "://" in example:
+        return InputError(f"{table.origin} lists web addresses, such as {example}. Download them, and list the files.")
+    return InputError(f"None of the files in {table.origin} exists, such as {example}. Paths start from its folder.")
 
 
 def _is_titled(column: Column) -> bool:
@@ -127,10 +123,11 @@ def find_files(table: Table, finder: Finder, given: Column | None) -> tuple[Colu
     found = {column: places for column in columns if (places := finder.places(column, search=False))}
     if not found:
         # A count of rows or a class's number may be some file's name by chance, so a bare id needs a telling title.
-        likely = [c for c in columns if c.share(is_image) > 0.5]
-        likely = likely or [c for c in columns if given or _is_titled(c) or not c.is_numeric or c.words.endswith("id")]
-        likely = [column for column in likely if given or 2 * len(column.names) > len(table)]
-        found = {column: places for column in likely if (places := finder.places(column, search=True))}
+        distinct = [column for column in columns if given or 2 * len(column.names) > len(table)]
+        with_suffix = [column for column in distinct if column.share(is_image) > 0.5]
+        bare = [c for c in distinct if given or _is_titled(c) or not c.is_numeric or c.words.endswith("id")]
+        for likely in (with_suffix, [column for column in bare if column not in with_suffix]):
+            found = found or {column: places for column in likely if (places := finder.places(column, search=True))}
     if not found:
         raise _no_files(table, given)
     tests = (lambda c: 2 * len(c.names) > len(table), lambda c: c.words == "path", _is_titled)

@@ -118,14 +118,15 @@ def table_of(rows: Iterable[Line], origin: str, by_hand: ByHand) -> Table:
     cells, lines = _columns(chain(head[1:], filled), head[0][1], origin)
     header = [" ".join(title.split()) for title in head[0][1]]
     is_numbered = bool(by_hand.titles) and all(map(str.isdecimal, by_hand.titles))
-    if any(map(_is_data, header, cells)) or is_numbered and not set(by_hand.titles) <= set(header):
+    is_edge = len(header) == 2 and not any(map(is_usual_title, header)) and header[1] in cells[0]
+    if is_edge or any(map(_is_data, header, cells)) or is_numbered and not set(by_hand.titles) <= set(header):
         if is_numbered:
             cells, lines = [[first, *column] for first, column in zip(header, cells)], [head[0][0], *lines]
             header = [str(number) for number in range(1, len(header) + 1)]
         elif not by_hand.titles and sum(map(is_usual_title, header)) < 2:
             raise InputError(
                 f"{origin} has no header: its first row ({some(header, 6)}) is data. Add a row that names the columns, "
-                "or give them by number, as in --ranks 2,3 or --columns path=1,label=2."
+                "or give them by number: --ranks 2,3, --columns parent=1,id=2 or --columns path=1,label=2."
             )
     if not lines:
         raise InputError(f"{origin} needs a header row and at least one row below it.")

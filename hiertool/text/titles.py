@@ -5,11 +5,13 @@ Each pattern matches a whole title, as `words` spells it.
 
 import re
 import unicodedata
+from functools import lru_cache
 
 
+@lru_cache(maxsize=4096)
 def words(title: str) -> str:
-    """`ParentID`, `parent_id` and `Parent id (int)` are all `parent id`."""
-    title = re.sub(r"(?<=\S)\s*[(\[].*[)\]]$", "", unicodedata.normalize("NFKC", title))
+    """`ParentID`, `parent_id`, `dwc:parentID` and `Parent id (int)` are all `parent id`."""
+    title = re.sub(r"(?<=\S)\s?[(\[].*[)\]]$|^[a-z]+:(?=[a-z])|@[a-z]{2}$", "", unicodedata.normalize("NFKC", title[:200]))
     title = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title)
     return " ".join(re.findall(r"[^\W\d_]+|\d+", title.casefold()))
 
@@ -37,13 +39,13 @@ GROUP = re.compile(
     r"( ?(id|uuid|name|no|number|code|key))?"
 )
 
-ID = re.compile(r"(.* )?(ids?|[ug]?u?id|key|code|index|idx|no|nr|number|hash|slug)|(ws|wn|tax|taxon)id|unnamed \d+|")
+ID = re.compile(r"(.* )?(ids?|[ug]?u?id|key|code|index|idx|no|nr|number|hash|slug|identifier)|\w+code|(ws|wn|tax|taxon)id|unnamed \d+|")
 NOTE = re.compile(
-    r"(.* )?(notes?|comments?|remarks?|desc|description|definition|summary|caption|count|total|size|url|uri|link|href|"
+    r"(.* )?(notes?|comments?|remarks?|desc|description( \w\w)?|definition|summary|caption|count|total|size|url|uri|link|href|"
     r"date|time|datetime|timestamp|year|month|created|updated|version|price|author|authority|authorship|photographer|"
     r"annotator|reviewer|owner|licen[cs]e|copyright|source|status|lat|latitude|lon|longitude|width|height|weight|"
     r"probability|confidence|score|synonyms?|aliases|alias|tags|icon|enabled?|active|meta|metadata|info|attributes)|"
-    r"rank|level|depth|(taxon|taxonomy) (rank|level)|top \d+|error|familiarity"
+    r"rank|level|tier|depth|(taxon|taxonomy) (rank|level)|top \d+|error|familiarity"
 )
 
 LINNAEAN = (
@@ -58,7 +60,7 @@ LEAF = tuple(
         re.compile,
         (
             r"labels?|answer",
-            r"(class|fine|true|leaf) (label|name)|label (name|text)|fine (class|category)( name)?|leaf|ground truth",
+            r"(class|fine|true|leaf|pref) (label|name)|label (name|text)|fine (class|category)( name)?|leaf|ground truth",
             r"species( name)?|(scientific|sci|latin|taxon) ?name|taxon|dx|diagnosis|breed",
             r"class|classes|target",
             r"(product|item|defect|article)( name)?",

@@ -81,14 +81,26 @@ def _untitled(table: Table) -> tuple[Column, Column] | None:
     return None
 
 
+def _from_codes(table: Table) -> tuple[Column, Column] | None:
+    """Codes that spell out their parents: 01, 01.1, 01.1.2."""
+    for key in table.columns:
+        if titles.ID.fullmatch(key.words) and len(key.names) == len(table):
+            parents = [re.sub(r"[.\-]?[^.\-]+$", "", code) for code in key.cells]
+            if any(parents) and set(parents) <= {"", *key.names}:
+                return Column(key.title, parents), key
+    return None
+
+
 def _name_for(key: Column, parent: Column, table: Table) -> Column | None:
     """The column of names, where the keys are ids."""
     others = [c for c in table.columns if c not in (key, parent) and c.sample and not titles.PARENT.fullmatch(c.words)]
     places = {column: titles.preference(column.title, titles.NAME) for column in others}
     if not _is_ids(key):
         return table.find("name") if titles.CHILD.fullmatch(key.words) else None
-    best = min(places.values(), default=0)
+    others = [c for c in others if places[c] < len(titles.NAME) or 2 * len(c.names) > len(table)]
+    best = min(map(places.__getitem__, others), default=0)
     names = [column for column in others if places[column] == best and (best < len(titles.NAME) or holds_names(column))]
+    names = names or [column for column in others if column.words.startswith("description")]
     if len(names) > 1:
         raise InputError(f"{table.origin}: the names may be in {some(column.title for column in names)}. {REMEDY}")
     if not names and any(not _is_ids(column) for column in others) and key.is_numeric:
@@ -103,7 +115,7 @@ def find_edges(table: Table, by_hand: ByHand) -> Edges | None:
     found = sorted(((parent, key) for parent, key in pairs if key), key=lambda pair: not _is_ids(pair[1]))
     if given_parent and not found:
         raise InputError(f"{table.origin}: no column holds the parents that '{given_parent.title}' gives. {REMEDY}")
-    pair = found[0] if found else _untitled(table)
+    pair = found[0] if found else _from_codes(table) or _untitled(table)
     if pair is None:
         return None
     parent, key = pair
@@ -153,5 +165,7 @@ def edge_paths(table: Table, edges: Edges) -> list[NamePath]:
     if cycle := [key for key in key_to_row if key not in key_to_path]:
         raise InputError(f"{table.origin}: these are in or under a cycle of parents: {some(cycle)}.")
     if twice := [path[-1] for path, count in Counter(key_to_path.values()).items() if path and count > 1]:
+        if 4 * len(set(key_to_path.values())) < 3 * len(key_to_path):
+            raise InputError(f"{table.origin}: many siblings have one name, such as '{twice[0]}'. {REMEDY}")
         notice(f"{table.origin}: siblings that have one name are one node: {some(twice)}")
     return [key_to_path.get(key, ()) for key in keys]

@@ -85,11 +85,12 @@ def with_parents(records: list[Node]) -> list[Node] | None:
 class _Walk:
     """Goes down through node objects, and keeps what it takes to tell afterwards whether they were such."""
 
-    def __init__(self, by_hand: ByHand) -> None:
+    def __init__(self, by_hand: ByHand, ignored: set[str]) -> None:
         self.by_hand = by_hand
         self.ids: Counter[str] = Counter()
         self.followed: Counter[str] = Counter()  # the keys taken as children
-        self.passed: set[str] = set()  # unusual ones that stood beside a usual one
+        self.passed = set(ignored)  # unusual ones that stand beside a usual one
+        self.ignored = ignored
         self.strangers: Counter[str] = Counter()  # the names found under unusual ones
 
     def name(self, node: Node, above: NamePath) -> str:
@@ -113,7 +114,7 @@ class _Walk:
             path = (*above, self.name(node, above) if len(node) > 1 or "name" not in node else str(node["name"]))
             self._note(node, holder, path, via)
             yield path
-            keys = _children_keys(node)
+            keys = [key for key in _children_keys(node) if key not in self.ignored]
             if usual := list(filter(_is_usual, keys)):
                 self.passed |= set(keys) - set(usual)
             elif len(keys) > 1:
@@ -153,7 +154,10 @@ class _Walk:
 
 
 def node_paths(nodes: list[Node], by_hand: ByHand = NO_CHOICE) -> list[NamePath]:
-    walk = _Walk(by_hand)
+    walk = _Walk(by_hand, set())
     paths = list(walk.paths(nodes, (), {}))
+    if walk.passed & walk.followed.keys():  # a key that is not the children of one node is not those of any
+        walk = _Walk(by_hand, walk.passed)
+        paths = list(walk.paths(nodes, (), {}))
     walk.check()
     return paths

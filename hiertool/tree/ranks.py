@@ -18,7 +18,8 @@ from hiertool.text.tables import NUMBER, Column, Table
 
 NO_NAME = re.compile(r"\w+://.*|\S*[/\\]\S*\.\w{2,4}|\d+[-/.:]\d+[-/.:]\d+.*|true|false|yes|no|[ynt]|.{150,}", re.I)
 CATCH_ALL = re.compile(r"others?|unknown|unidentified|misc\w*|general|various|spp?\.?", re.IGNORECASE)
-AFFIXED = re.compile(r"(?:(super|main|master|top|coarse)|((?:sub ?)+|fine))? ?(\w+?)(?: name)?")
+DEPTH = re.compile(rf"(tier|level|rank|depth) \d+|{'|'.join(titles.LINNAEAN)}")
+AFFIXED = re.compile(r"(?:(super|main|master|top|coarse)|((?:sub ?){1,3}|fine))? ?(\w+?)(?: name)?")
 SPECIES, CLASS, NAME = 2, 3, 5  # places in `titles.LEAF`
 
 
@@ -49,9 +50,14 @@ def _kind(column: Column) -> Kind:
     return Kind.NUMBERS if column.is_numeric else Kind.LEAF if is_leaf_title(column) else Kind.RANK
 
 
+def holds_depths(column: Column) -> bool:
+    """Whether the cells say at which level a row stands: `Tier 2`, `genus`."""
+    return len(column.names) > 1 and column.share(lambda cell: DEPTH.fullmatch(titles.words(cell))) == 1
+
+
 def holds_names(column: Column) -> bool:
     """Whether a column could be a rank: it is no id, note, measurement, flag or file."""
-    if not column.sample or SEVERAL in column.sample or column.share(is_image) > 0.5:
+    if not column.sample or SEVERAL in column.sample or column.share(is_image) > 0.5 or holds_depths(column):
         return False
     if is_titled(column):
         return True
@@ -67,7 +73,7 @@ def _series_place(column: Column) -> tuple[str, int] | None:
     rank = re.sub(r"^(taxon|taxonomy|tax) | name$", "", column.words).replace("sub ", "sub").replace("super ", "super")
     if rank in titles.LINNAEAN:
         return None if column.is_numeric else ("linnaean", titles.LINNAEAN.index(rank))
-    if (match := AFFIXED.fullmatch(column.words)) and is_titled(column):
+    if match := AFFIXED.fullmatch(column.words):
         return match[3], -1 if match[1] else max(1, match[2].count("sub")) if match[2] else 0
     return None
 
@@ -82,7 +88,12 @@ def _joined(above: np.ndarray, codes: np.ndarray) -> np.ndarray:
 
 def _nodes(ranks: Sequence[Column]) -> np.ndarray:
     """A number for each row's path through `ranks`, or 0 where the last of them is empty."""
-    return np.where(ranks[-1].codes > 0, reduce(_joined, (rank.codes for rank in ranks)) + 1, 0)
+    return np.where(ranks[-1].codes > 0, _paths(ranks), 0)
+
+
+def _paths(ranks: Sequence[Column]) -> np.ndarray:
+    """A number for each row's path, wherever it stops."""
+    return reduce(_joined, (rank.codes for rank in ranks)) + 1
 
 
 def _count(codes: np.ndarray) -> int:
@@ -142,6 +153,11 @@ class _Chain:
         self.table, self.ranks, self.label, self.per_image = table, ranks, label, per_image
         self.is_series = len(ranks) > 1
 
+    @property
+    def has_classes(self) -> bool:
+        """Whether a title says that the finest names are here already."""
+        return any(_leaf_place(rank) <= SPECIES for rank in self.ranks)
+
     def refuse(self, why: str) -> NoReturn:
         remedy = "--columns label=TITLE or --ranks" if self.per_image else "--ranks"
         raise InputError(f"{self.table.origin}: {why}. Name the ranks, coarse to fine, with {remedy}.")
@@ -184,6 +200,11 @@ class _Chain:
                 return self.ranks[index]
         return None
 
+    def _is_one_for_each_leaf(self, column: Column) -> bool:
+        """Codes and translations of a list of species match it nearly, and seldom exactly."""
+        leaves = _count(_paths(self.ranks))
+        return any(is_leaf_title(rank) and rank.words != "class" for rank in self.ranks) and 0.9 * leaves <= len(column.names) <= 1.1 * leaves
+
     def repeats(self, column: Column) -> bool:
         """Whether a column adds nothing: it is the same on every row, or a rank's code or translation."""
         if not self.ranks:
@@ -191,7 +212,12 @@ class _Chain:
         kind, has_titles = _kind(column), any(map(is_titled, self.ranks))
         if len(column.names) == 1 and not is_linnaean(column) and (self.label or kind >= Kind.UNKNOWN):
             return True
-        if last_names(self.ranks) == column.cells:
+        is_many = len(column.names) >= 8 and not is_linnaean(column)
+        if (kind == Kind.UNKNOWN or is_many) and self._is_one_for_each_leaf(column):
+            return True
+        if self.has_classes and _leaf_place(column) == NAME:
+            return not self.label and column.words != "name" or bool(self.twin(column))
+        if _spells_last(column, self.ranks):
             return True
         twin = self.twin(column)
         if twin is None or kind == Kind.RANK:
@@ -206,7 +232,9 @@ class _Chain:
         if not self.ranks:
             return True
         last = self.ranks[-1]
-        if self.label or _leaf_place(last) <= SPECIES or _kind(column) == Kind.NUMBERS and not last.is_numeric:
+        if last.words == "class name" and _leaf_place(column) == SPECIES:  # it was the Linnaean class
+            return not self.label
+        if self.label or self.has_classes or _kind(column) == Kind.NUMBERS and not last.is_numeric:
             return False
         if not self.per_image:
             return is_titled(column) or _leaf_place(last) != NAME and column.position > last.position
@@ -222,10 +250,13 @@ class _Chain:
         if not places:
             return False
         place = places[0]
-        if not is_titled(column) and place < len(self.ranks) and column.position > self.ranks[place].position:
+        is_in_order = all((rank.position < column.position) == (at < place) for at, rank in enumerate(self.ranks))
+        if not is_titled(column) and place < len(self.ranks) and not is_in_order:
             # Any column nests above names that each stand on one row, so only repeated rows are evidence.
+            if len(self.ranks) > 2 and self.is_series:
+                return False
             if not self.per_image or not any(map(is_titled, self.ranks)):
-                self.refuse(f"'{column.title}' is coarser than '{self.ranks[place].title}' before it")
+                self.refuse(f"'{column.title}' is coarser than '{self.ranks[place].title}', but is out of order")
             if len(self.table) < 2 * _count(_nodes(self.ranks)):
                 return False
         self.ranks.insert(place, column)
@@ -242,8 +273,8 @@ class _Chain:
             if not is_sure and not (last.words == "category" and not is_titled(column)):
                 self.refuse(f"{doubt}, so either may hold the labels")
         if not self.per_image:
-            paths = reduce(_joined, (rank.codes for rank in self.ranks)) + 1
-            if not _nests(paths, column.codes):
+            paths = _paths(self.ranks)
+            if _count(_joined(paths, column.codes) + 1) > _count(paths) * (1.1 if self.has_classes else 1):
                 self.refuse(f"{doubt}, or is finer, yet it tells their rows apart")
             surer = [rank for rank in self.ranks if self.is_series or _kind(rank) != _kind(column)]
             is_in_order = self.ranks == sorted(self.ranks, key=lambda rank: rank.position)
@@ -257,6 +288,11 @@ def last_names(ranks: Sequence[Column]) -> list[str]:
     return reduce(lambda above, rank: [b or a for a, b in zip(above, rank.cells)], ranks[1:], ranks[0].cells)
 
 
+def _spells_last(column: Column, ranks: Sequence[Column]) -> bool:
+    """Whether a column repeats each row's finest name, but for a few that are typed another way."""
+    return bool(ranks) and sum(map(str.__eq__, last_names(ranks), column.cells)) >= 0.9 * len(column.cells)
+
+
 def find_ranks(table: Table, free: Sequence[Column], label: Column | None = None, *, per_image: bool) -> list[Column]:
     """The ranks among the `free` columns, coarse to fine, down to `label` if that is known.
 
@@ -265,10 +301,10 @@ def find_ranks(table: Table, free: Sequence[Column], label: Column | None = None
     columns = [column for column in free if column is label or holds_names(column)]
     ranks = series(columns)
     if ranks and not label and any(map(is_leaf_title, set(columns) - set(ranks))) and ranks[-1].words[-1].isdigit():
-        ranks += [c for c in columns if c.words == "class" and last_names(ranks) != c.cells]  # as our own levels go
+        ranks += [c for c in columns if c.words == "class" and not _spells_last(c, ranks)]  # as our own levels go
     if label in ranks:
         ranks = ranks[: ranks.index(label) + 1]
-    elif label and not (ranks and last_names(ranks) == label.cells):
+    elif label and not _spells_last(label, ranks):
         ranks = [label]
     chain = _Chain(table, ranks, label, per_image)
 
@@ -282,7 +318,7 @@ def find_ranks(table: Table, free: Sequence[Column], label: Column | None = None
             unplaced.append(column)
     for column in unplaced:
         chain.check_without(column)
-    is_untitled = len(ranks) > 1 and not is_titled(ranks[-1]) and all(ranks[-1].cells)
-    if is_untitled and _count(_nodes(ranks)) == _count(_nodes(ranks[:-1])):
+    is_untitled = len(ranks) > 1 and not is_titled(ranks[-1]) and (ranks[-1].codes > 0).mean() > 0.9
+    if is_untitled and _count(_paths(ranks)) == _count(_paths(ranks[:-1])):
         chain.refuse(f"'{ranks[-1].title}' has one name for each '{ranks[-2].title}', so it may only translate it")
     return ranks

@@ -13,10 +13,10 @@ from hiertool.text.tables import MISSING, ByHand, Column, Table
 from hiertool.tree.edges import edge_paths, find_edges
 from hiertool.tree.labels import split_path
 from hiertool.tree.lines import other_separator
-from hiertool.tree.ranks import find_ranks, holds_names, is_leaf_title, is_linnaean, series
+from hiertool.tree.ranks import find_ranks, holds_depths, holds_names, is_leaf_title, is_linnaean, series
 from hiertool.tree.tree import CONTROL, SEPARATOR, NamePath, clean
 
-STRUCTURE = re.compile(r"(.* )?(parent\w*|ancest\w+|child\w*|lineage|level|depth|rank|indent|lft|path)( .*)?")
+STRUCTURE = re.compile(r"(.* )?(parent\w*|ancest\w+|child\w*|lineage|level|tier|depth|rank|indent|lft|path)( .*)?")
 Paths = tuple[list[NamePath], list[str] | None]  # each row's path, and the names of the levels
 
 
@@ -118,10 +118,12 @@ def _check_is_flat(table: Table, rank: Column) -> None:
     others = [column for column in table.columns if column is not rank and column.sample]
     ids = {name for column in others if len(column.names) == len(table) for name in column.names}
     flags = [column for column in others if set(column.names) <= {"0", "1"}]
-    for column in others:
+    for column in flags if len(flags) > 2 else others:
         is_linked = len(column.names) < len(table) and not titles.is_field(column.title) and ids >= set(column.names)
         is_finer = len(column.names) > len(rank.names) and not column.is_numeric
-        if STRUCTURE.fullmatch(column.words) or _has_nested_codes(column) or is_linked or is_finer or len(flags) > 2:
+        is_coarser_id = column.words and titles.ID.fullmatch(column.words) and 1 < len(column.names) < len(rank.names)
+        is_structure = STRUCTURE.fullmatch(column.words) or holds_depths(column) or _has_nested_codes(column)
+        if is_structure or is_linked or is_finer or is_coarser_id or len(flags) > 2:
             raise InputError(
                 f"{table.origin}: only '{rank.title}' is read as a rank, but '{column.title}' may say how its names "
                 "nest. Give a column for each rank, or --columns id=TITLE,parent=TITLE,name=TITLE; "
@@ -137,7 +139,9 @@ def _check_are_classes(table: Table, ranks: Sequence[Column]) -> None:
         raise InputError(f"{table.origin}: '{leaves.title}' lists several classes in a cell. Give each its own row.")
     last = leaves.position + (0 if is_leaf_title(leaves) else 1)
     for column in table.columns:
-        if not column.title and column.sample and ranks[0].position < column.position <= last:
+        if column.title or not column.sample or not ranks[0].position < column.position <= last:
+            continue
+        if table.columns[column.position - 1].codes[column.codes > 0].all():  # it may be a rank, below that one
             row = column.cells.index(column.sample[0])
             raise InputError(f"{table.where(row)}: a cell has no column title. Name its column.")
     for rank in ranks:
@@ -162,6 +166,12 @@ def class_paths(table: Table, by_hand: ByHand) -> Paths:
         raise InputError(f"{table.origin} has no column of class names. Name the ranks, coarse to fine, with --ranks.")
     if len(ranks) == 1 and not whole and not label and not files:
         _check_is_flat(table, ranks[0])
+    parents = [c for c in table.columns if c.words.startswith(("parent", "broader")) and c.sample and c not in ranks]
+    if parents and may_be_edges and not whole and not series(ranks):
+        raise InputError(
+            f"{table.origin}: '{parents[0].title}' gives parents, but no column plainly holds them. Name the columns "
+            "with --columns id=TITLE,parent=TITLE,name=TITLE, or the ranks with --ranks."
+        )
     _check_are_classes(table, ranks)
     paths = rank_paths(table, ranks)
     table.report({"ranks": ranks})
