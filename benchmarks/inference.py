@@ -12,7 +12,7 @@ from harness import class_folders, hiertool, peer, preparation, row, show
 from PIL import Image
 
 BACKBONE_TO_TIMM = {"vit-small": "vit_small_patch16_224.augreg_in21k_ft_in1k", "resnet18": "resnet18.a1_in1k"}
-TRAINING_PHOTOS = 10  # of each class
+TRAINING_PHOTOS = 6  # of each class
 
 
 def _train(backbone):
@@ -21,8 +21,8 @@ def _train(backbone):
     photos = [sorted(folder.glob("*.jpg")) for folder in folders]
     lines = [f"{path},{path.parent.name}\n" for paths in photos for path in paths[:TRAINING_PHOTOS]]
     Path("train.csv").write_text("path,label\n" + "".join(lines))
+    hiertool("train", "flat", "--data=train.csv", f"--backbone={backbone}", "--train-stages=0", "-o", "run")
     with preparation():
-        hiertool("train", "flat", "--data=train.csv", f"--backbone={backbone}", "-o", "run")
         peer("predict_timm.py", BACKBONE_TO_TIMM[backbone], "run/weights.safetensors", "plain.onnx")
     others = [path for paths in photos for path in paths[TRAINING_PHOTOS:]]
     random.Random(0).shuffle(others)
@@ -40,7 +40,7 @@ def _compare(title, backbone, paths, labels):
     with open("files.txt") as files:
         ours = hiertool("predict", "run", "-", "--device=cpu", stdin=files)
     answers = [line["class"] for line in csv.DictReader(io.StringIO(ours.output))]
-    rows = [row("hiertool, cold cache", ours, accuracy=right(answers))]
+    rows = [row("hiertool", ours, accuracy=right(answers))]
     for name, *command in (
         ("timm, fp32", "predict_timm.py", BACKBONE_TO_TIMM[backbone], "run/weights.safetensors"),
         ("ONNX Runtime, fp32", "predict_onnx.py", "plain.onnx"),
@@ -55,9 +55,10 @@ def _compare(title, backbone, paths, labels):
 def photos(backbone, options):
     *paths, last = _train(backbone)[: options.photos + 1]
     labels = [path.parent.name for path in paths]
+    first, *later = (hiertool("predict", "run", last, "--device=cpu").seconds for _ in range(4))
+    one = {"first call, which converts": first, "later calls, median of 3": statistics.median(later)}
+    show(f"Seconds to predict one photo, {backbone}", [one])
     _compare(f"predict on {len(paths):,} Caltech-101 photos, {backbone}", backbone, paths, labels)
-    seconds = [hiertool("predict", "run", last, "--device=cpu").seconds for _ in range(3)]
-    show(f"predict on one photo, {backbone}", [{"a later call, median of 3, seconds": statistics.median(seconds)}])
 
 
 def large_photos(options):
@@ -67,4 +68,5 @@ def large_photos(options):
         pixels = np.asarray(Image.open(path).convert("RGB").resize((4000, 3000), Image.BILINEAR)) + grain
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(f"{number}.jpg", quality=90)
     files, labels = [f"{number}.jpg" for number in range(len(paths))], [path.parent.name for path in paths]
+    hiertool("predict", "run", paths[0], "--device=cpu")  # converts the model
     _compare(f"predict on {len(paths)} JPEGs of 12 megapixels, resnet18", "resnet18", files, labels)

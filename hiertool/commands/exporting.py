@@ -13,7 +13,8 @@ from hiertool.data.decode import decode
 from hiertool.errors import HiertoolError, InputError
 from hiertool.files import PathLike
 from hiertool.methods import method_of
-from hiertool.model.choosing import EXACT, SAMPLE
+from hiertool.model.choosing import SAMPLE
+from hiertool.model.converted import EXACT
 from hiertool.model.runtime import Session
 from hiertool.runs import Run
 from hiertool.runs.manifest import FORMAT_VERSION

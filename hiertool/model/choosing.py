@@ -12,18 +12,24 @@ import numpy as np
 
 from hiertool import cache
 from hiertool.config.settings import Hardware, Precision
+from hiertool.console import notice
 from hiertool.errors import InputError
-from hiertool.model.runtime import Session, processor_kind
+from hiertool.model import converted
+from hiertool.model.converted import EXACT, Conversion
+from hiertool.model.runtime import Session, processor_kind, thread_count
 
 if TYPE_CHECKING:
     from hiertool.engine.device import Device
     from hiertool.model.encoder import Encoder
 
-SAMPLE = 32  # images on which int8 is calibrated, timed and checked
-CONVERTED_FROM_SIDE = 96  # a network for smaller images is quick as it is, and converting it takes seconds
-MOST_ERROR = 0.3  # of int8's features, as a share of how much fp32's differ between images
-BATCH_SIZE = 32
-EXACT = Hardware(device="cpu", precision="fp32")
+SAMPLE = 32  # images on which int8 is calibrated and checked
+INT8_FROM_SIDE = 96  # a network for smaller images is quick as it is, and trying int8 takes seconds
+# Of int8's features, as a share of how much fp32's differ between images. On fine-grained classes 0.1 costs about a
+# tenth of a point of accuracy, and 0.23 costs nearly a whole one.
+MOST_ERROR = 0.15
+RACED_IMAGES = 4
+HEAD_START = 1.1  # int8 wins a close race, since later commands then need not load torch
+IMAGES_PER_THREAD = 4  # in a batch, so that few threads stand idle at its end
 Sample = Callable[[], np.ndarray]
 
 
@@ -34,7 +40,7 @@ class Runtime:
     run: Callable[[np.ndarray], list[np.ndarray]]
     batch_size: int
     device: "Device | None" = None  # torch's, unless the encoder is converted
-    suits_few_only: bool = False
+    suits_few_only: bool = False  # chosen for a quick answer to a few images, not for many
 
     def __str__(self) -> str:
         return str(self.device or f"cpu in {self.precision}")
@@ -71,34 +77,10 @@ def _in_torch(encoder: "Encoder", hardware: Hardware) -> Runtime:
     )
 
 
-def _convert(encoder: "Encoder", sample: np.ndarray, precision: Precision) -> bytes:
-    """Empty for an encoder that cannot be converted, so that the cache remembers that too."""
-    import torch
-
-    from hiertool.engine import device as devices
-    from hiertool.model.extractor import Extractor
-    from hiertool.model.onnx import NotConvertible, quantised, to_onnx
-
-    outputs = [f"features{number}" for number in range(len(encoder.keys))]
-    try:
-        model = to_onnx(Extractor(encoder.cut, devices.choose(EXACT)), [torch.tensor(sample[:2])], ["images"], outputs)
-        return (quantised(model, sample) if precision == "int8" else model).SerializeToString()
-    except NotConvertible:
-        return b""
-
-
-def _conversion_key(encoder: "Encoder", precision: Precision) -> str:
-    return cache.key("converted", encoder.keys, precision)
-
-
-def _converted(encoder: "Encoder", sample: Sample, precision: Precision) -> Runtime | None:
-    """The first images that it meets calibrate a conversion, and its own digest then keys what it computes."""
-    model = cache.blob(_conversion_key(encoder, precision), lambda: b"=" + _convert(encoder, sample(), precision))[1:]
-    if not model:
-        return None
-    session = once(lambda: Session(model))
-    key = cache.key("runtime", np.frombuffer(model, np.uint8))
-    return Runtime(precision, key, lambda pixels: session()(pixels), BATCH_SIZE, suits_few_only=precision != "int8")
+def _converted(conversion: Conversion, precision: Precision, *, few: bool = False) -> Runtime:
+    session = once(lambda: Session(conversion.model, few=few))
+    size = max(SAMPLE, IMAGES_PER_THREAD * thread_count())
+    return Runtime(precision, conversion.key, lambda pixels: session()(pixels), size, suits_few_only=few)
 
 
 def _seconds(runtime: Runtime, pixels: np.ndarray) -> float:
@@ -110,22 +92,19 @@ def _seconds(runtime: Runtime, pixels: np.ndarray) -> float:
     return min(times)
 
 
-def _race_key(encoder: "Encoder") -> str:
-    """A GPU that is installed later changes the key, though torch is not asked."""
-    gpu_signs = [bool(shutil.which("nvidia-smi")), *map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg"))]
-    machine = processor_kind(), gpu_signs, os.environ.get("CUDA_VISIBLE_DEVICES")
-    return cache.key("race", encoder.keys, machine, encoder.hardware.device)
-
-
-def _int8_is_faster(encoder: "Encoder", sample: Sample) -> bool:
+def _int8_is_faster(encoder: "Encoder", sample: Sample, conversion: Callable[[], Conversion | None]) -> bool:
     def race() -> bytes:
         usual = _in_torch(encoder, encoder.hardware)
-        if not (usual.device and usual.device.is_cpu) or not (int8 := _converted(encoder, sample, "int8")):
+        if not (usual.device and usual.device.is_cpu) or not (int8 := conversion()):
             return b"torch"
-        pixels = sample()[: usual.batch_size]
-        return b"int8" if _seconds(int8, pixels) < _seconds(usual, pixels) else b"torch"
+        pixels = np.resize(sample(), (max(RACED_IMAGES, thread_count()), *sample().shape[1:]))
+        is_faster = _seconds(_converted(int8, "int8"), pixels) < HEAD_START * _seconds(usual, pixels)
+        return b"int8" if is_faster else b"torch"
 
-    return cache.blob(_race_key(encoder), race) == b"int8"
+    # A GPU that is installed later changes the key, though torch is not asked.
+    gpu_signs = [bool(shutil.which("nvidia-smi")), *map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg"))]
+    machine = processor_kind(), gpu_signs, os.environ.get("CUDA_VISIBLE_DEVICES")
+    return cache.blob(cache.key("race", encoder.keys, machine, encoder.hardware.device), race) == b"int8"
 
 
 def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
@@ -133,36 +112,68 @@ def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
     return float(np.linalg.norm(actual - expected) / (np.linalg.norm(expected - expected.mean(axis=0)) + 1e-12))
 
 
-def _agrees(encoder: "Encoder", int8: Runtime, pixels: np.ndarray) -> bool:
-    def check() -> bytes:
-        pairs = zip(int8.run(pixels), _in_torch(encoder, EXACT).run(pixels))
-        return b"yes" if all(relative_error(*pair) <= MOST_ERROR for pair in pairs) else b"no"
+def _checked_int8(encoder: "Encoder", pixels: np.ndarray) -> tuple[Conversion | None, bool]:
+    """A conversion, and whether it agrees with fp32. Half of the pixels calibrate it, and the others check it."""
+    calibrating, checking = pixels[::2], pixels[1::2]
+    expected = once(lambda: _in_torch(encoder, EXACT).run(checking))
 
-    return cache.blob(cache.key("agreement", int8.key, pixels), check) == b"yes"
+    def agrees(conversion: Conversion) -> bool:
+        def check() -> bytes:
+            pairs = zip(_converted(conversion, "int8").run(checking), expected())
+            return str(max(relative_error(*pair) for pair in pairs)).encode()
+
+        return float(cache.blob(cache.key("error", conversion.key, checking), check)) <= MOST_ERROR
+
+    conversion = converted.in_int8(encoder, calibrating, shared=True)
+    if conversion and conversion.is_calibrated and not agrees(conversion):
+        conversion = converted.in_int8(encoder, calibrating, shared=False)
+    if conversion and agrees(conversion):
+        converted.remember(encoder, conversion)
+        return conversion, True
+    return conversion, False
 
 
-def _int8_if_it_pays(encoder: "Encoder", sample: Sample) -> Runtime | None:
-    is_proven = encoder.recorded == "int8"
-    is_ready = cache.has(_race_key(encoder)) and cache.has(_conversion_key(encoder, "int8"))
-    if not (is_proven and is_ready) and len(sample()) < SAMPLE:  # too few images to judge by
+def _int8_if_it_pays(encoder: "Encoder", sample: Sample) -> Conversion | None:
+    if known := converted.remembered(encoder):
+        return known if _int8_is_faster(encoder, sample, lambda: known) else None
+    if len(sample()) < SAMPLE:  # too few images to judge by
         return None
-    if not _int8_is_faster(encoder, sample) or not (int8 := _converted(encoder, sample, "int8")):
+    if not _int8_is_faster(encoder, sample, lambda: converted.in_int8(encoder, sample()[::2], shared=True)):
         return None
-    return int8 if is_proven or _agrees(encoder, int8, sample()) else None
+    conversion, agrees = _checked_int8(encoder, sample())
+    return conversion if agrees else None
 
 
-def choose(encoder: "Encoder", sample: Sample, *, few: bool) -> Runtime:
-    hardware, sample = encoder.hardware, once(sample)
+def _int8_as_asked(encoder: "Encoder", sample: Sample) -> Conversion:
+    conversion = converted.remembered(encoder)
+    if not conversion and len(sample()) < SAMPLE:
+        conversion = converted.in_int8(encoder, sample(), shared=False)
+    elif not conversion:
+        conversion, agrees = _checked_int8(encoder, sample())
+        if conversion and not agrees:
+            notice(
+                "On these images int8 strays further from fp32 than --precision auto allows, which may cost accuracy"
+            )
+    if not conversion:
+        raise InputError("This backbone cannot be converted to int8. Drop --precision int8.")
+    return conversion
+
+
+def choose(encoder: "Encoder", pixels: Sample, *, few: bool) -> Runtime:
+    @once
+    def sample() -> np.ndarray:
+        found = pixels()
+        return found[:: max(1, len(found) // SAMPLE)][:SAMPLE]
+
+    hardware = encoder.hardware
     may_use_cpu = hardware.device in ("auto", "cpu")
     if hardware.precision == "int8":
         if not may_use_cpu:
             raise InputError(f"--precision int8 runs on a CPU, not on --device {hardware.device}. Drop one of them.")
-        if int8 := _converted(encoder, sample, "int8"):
-            return int8
-        raise InputError("This backbone cannot be converted to int8. Drop --precision int8.")
-    if hardware.precision == "auto" and may_use_cpu and encoder.preprocessing.size >= CONVERTED_FROM_SIDE:
-        if int8 := _int8_if_it_pays(encoder, sample):
-            return int8
-        if few and (exact := _converted(encoder, sample, "fp32")):  # starting torch would take longer than the work
-            return exact
+        return _converted(_int8_as_asked(encoder, sample), "int8", few=few)
+    if hardware.precision == "auto" and may_use_cpu:
+        if encoder.preprocessing.size >= INT8_FROM_SIDE and (int8 := _int8_if_it_pays(encoder, sample)):
+            return _converted(int8, "int8", few=few)
+        if few and (exact := converted.in_fp32(encoder, sample())):  # starting torch would take longer than the work
+            return _converted(exact, "fp32", few=True)
     return _in_torch(encoder, hardware)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import torch
 from torch import Tensor, nn
 
 from hiertool import cache
@@ -40,6 +41,12 @@ class Extractor(nn.Module):
         super().__init__()
         self.mirror = cut.preprocessing.mirror
         self.normalise = Normalise(cut.preprocessing).to(device.where)
+        # ONNX Runtime is twenty times slower to repeat one pixel's factors than a whole row's.
+        row = 1, cut.preprocessing.channels, 1, cut.preprocessing.decode_size
+        self.normalise.scale, self.normalise.shift = (
+            factors.expand(row).contiguous(memory_format=torch.channels_last)
+            for factors in (self.normalise.scale, self.normalise.shift)
+        )
         self.chain = FastChain(cut.layout, 0, cut.wanted, cut.preprocessing, device)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:

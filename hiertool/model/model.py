@@ -10,7 +10,8 @@ from hiertool import cache
 from hiertool.config.settings import Hardware
 from hiertool.console import progress
 from hiertool.data.table import ImageTable
-from hiertool.model.choosing import EXACT, Runtime
+from hiertool.model.choosing import Runtime
+from hiertool.model.converted import EXACT, REFUSED
 from hiertool.model.encoder import Encoder
 from hiertool.model.runtime import Session
 from hiertool.runs import Preprocessing
@@ -51,12 +52,12 @@ class Model:
         *,
         is_frozen: bool,
         name: str | None = None,
-        recorded: str | None = None,
+        run_id: str | None = None,
         routes: bool = False,
     ) -> None:
         self._build, self.preprocessing, self.is_frozen = build, preprocessing, is_frozen
         self.name, self.routes = name, routes
-        self.encoder = Encoder(self._cut, preprocessing, hardware, name=name, recorded=recorded)
+        self.encoder = Encoder(self._cut, preprocessing, hardware, name=name, run_id=run_id)
         self._tops: dict[str, Forward] = {}
 
     @cached_property
@@ -82,20 +83,26 @@ class Model:
         top = Top(self.design, self.preprocessing, device)
         return lambda *features: inference.run(top, features, device)
 
-    def _converted_top(self, features: list[np.ndarray]) -> Forward:
+    def _converted_top(self, features: list[np.ndarray]) -> Forward | None:
         def convert() -> bytes:
             import torch
 
             from hiertool.engine import device as devices
-            from hiertool.model.onnx import to_onnx
+            from hiertool.model.onnx import NotConvertible, to_onnx
             from hiertool.model.top import Top
 
             top = Top(self.design, self.preprocessing, devices.choose(EXACT))
             inputs = [f"features{number}" for number in range(len(features))]
             outputs = [f"output{number}" for number in range(2 + 2 * len(top.heads))]
-            return to_onnx(top, [torch.tensor(part[:2]) for part in features], inputs, outputs).SerializeToString()
+            try:
+                return to_onnx(top, [torch.tensor(part[:2]) for part in features], inputs, outputs).SerializeToString()
+            except NotConvertible:
+                return REFUSED
 
-        session = Session(cache.blob(cache.key("top", self.name), convert))
+        model = cache.blob(cache.key("top", self.name), convert)
+        if model == REFUSED:
+            return None
+        session = Session(model)
         # A converted model drops the inputs that it does not use.
         used = [int(name.removeprefix("features")) for name in session.input_names]
         return lambda *parts: session(*(parts[number] for number in used))
@@ -112,8 +119,10 @@ class Model:
         batches = [runtime.run(pixels[start : start + size]) for start in range(0, len(pixels), size)]
         features = batches[0] if len(batches) == 1 else [np.concatenate(parts) for parts in zip(*batches)]
         # A converted top would run every branch on every image, where torch runs only the one that is picked.
-        if runtime.key not in self._tops and not runtime.device and self.name and not self.routes:
-            self._tops[runtime.key] = self._converted_top(features)
+        if self.name and not runtime.device and (runtime.suits_few_only or not self.routes):
+            if "converted" not in self._tops:
+                self._tops["converted"] = self._converted_top(features) or self._torch_top(runtime)
+            return Outputs.of(self._tops["converted"](*features))
         return self.from_features(features, runtime)
 
     def stream(self, images: ImageTable) -> Iterator[Outputs]:

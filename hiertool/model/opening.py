@@ -93,6 +93,6 @@ def open_model(
         hardware,
         is_frozen=is_frozen(run.recipe),
         name=f"{run.key} {exit_level} {DESIGN_VERSION}",
-        recorded=trunk.manifest.encoder_precision,
+        run_id=trunk.manifest.id,
         routes=bool(run.manifest.branches),
     )

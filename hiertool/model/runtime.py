@@ -13,6 +13,7 @@ import numpy as np
 
 ONE_AT_A_TIME = "one_image_at_a_time"  # a metadata key: this model's rounding depends on its whole batch
 VALUES_PER_CALL = 224 * 224 * 3  # more input than this falls out of a core's cache
+MOST_SHARING_THREADS = 8  # one image has too little work for more
 # Settings by which torch's libraries use fewer instructions than the processor has.
 CAPS = ("ATEN_CPU_CAPABILITY", "ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA", "MKL_ENABLE_INSTRUCTIONS")
 
@@ -52,18 +53,20 @@ class Session:
     """A model whose inputs and outputs all have a row for each image. An image's result never depends on the others.
 
     Each thread takes whole images. That keeps its work in its own core's cache, and no thread waits for another.
+    With `few`, the threads share each image instead, which answers for a single one sooner.
     """
 
-    def __init__(self, model: bytes) -> None:
+    def __init__(self, model: bytes, *, few: bool = False) -> None:
         onnxruntime = _onnxruntime()
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.intra_op_num_threads = min(thread_count(), MOST_SHARING_THREADS) if few else 1
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # between calls, leave the cores to others
         options.log_severity_level = 4  # errors are raised, so they need not be printed too
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         self.input_names = [found.name for found in self._session.get_inputs()]
         self.output_names: list[str] = [found.name for found in self._session.get_outputs()]
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
-        self.threads = thread_count()
+        self.threads = 1 if few else thread_count()
 
     def _rows_per_call(self, first_input: np.ndarray) -> int:
         if ONE_AT_A_TIME in self.metadata:

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from hiertool.engine.device import choose
-from hiertool.model.choosing import EXACT
+from hiertool.model.converted import EXACT
 from hiertool.model.extractor import Extractor
 from hiertool.model.model import Model
 from hiertool.model.top import Top

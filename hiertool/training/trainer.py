@@ -54,7 +54,10 @@ class Trainer:
         if recorded and hardware.precision == "auto" and setup.device.is_cpu:  # a resumed run goes on as it began
             hardware = Hardware(device="cpu", precision="int8" if recorded == "int8" else precision_of(setup.device))
         self.encoder = Encoder(
-            lambda: Cut(setup.network.layout, wanted, setup.preprocessing), setup.preprocessing, hardware
+            lambda: Cut(setup.network.layout, wanted, setup.preprocessing),
+            setup.preprocessing,
+            hardware,
+            run_id=run.manifest.id,
         )
         runtime = self.encoder.runtime_for(setup.used)
         if not runtime.device:
