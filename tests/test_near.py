@@ -155,9 +155,9 @@ def flat_colour(rng, label):
     return picture(rng.normal(60 + 40 * label, 9, 3) + rng.normal(0, 12, (16, 16, 3)))
 
 
-def one_pattern(rng, label, size=32):
+def one_pattern(rng, label, size=32, noise=25):
     blocks = np.random.default_rng(label).uniform(0, 255, (4, 4, 3)).repeat(size // 4, 0).repeat(size // 4, 1)
-    return picture(blocks + rng.normal(0, 25, blocks.shape))
+    return picture(blocks + rng.normal(0, noise, blocks.shape))
 
 
 def camera_trap(rng, label):
@@ -193,6 +193,12 @@ def test_another_format_of_one_picture_is_found_among_look_alikes(draw):
     contents = [*map(saved, pictures), saved(pictures[0], "BMP"), saved(pictures[1], "JPEG")]
     found = sets_of(contents, [0, 1] * 21)
     assert [0, 40] in found and [1, 41] in found
+
+
+def test_a_pattern_whose_noise_jpeg_has_smoothed_is_no_near_copy():
+    rng = np.random.default_rng(0)
+    labels = np.repeat(range(4), 30).tolist()
+    assert sets_of([saved(one_pattern(rng, label, 64, 10), "JPEG") for label in labels], labels) == []
 
 
 def test_digits_are_not_copies_of_each_other():

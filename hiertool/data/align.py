@@ -41,7 +41,7 @@ def _energy(values: np.ndarray) -> np.ndarray:
 def _edge_movers(points: int) -> np.ndarray:
     """Two matrices that give how a row of samples changes as its first or its last edge moves inward."""
     along = (np.arange(points) + 0.5)[:, None] / points
-    slope = np.gradient(np.eye(points), 1 / points, axis=0)
+    slope = np.asarray(np.gradient(np.eye(points), 1 / points, axis=0))
     return np.stack([slope * (1 - along), -slope * along]).astype(np.float32)
 
 

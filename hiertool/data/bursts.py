@@ -60,7 +60,7 @@ def _belief_in_bursts(points: np.ndarray, labels: np.ndarray, order: np.ndarray,
     by_run = np.argsort(runs, kind="stable")
     order, folders, runs = order[by_run], folders[by_run], runs[by_run]
     sizes, starts = np.bincount(runs)[runs], np.searchsorted(runs, runs)
-    places = np.arange(len(runs)) - starts
+    places: np.ndarray = np.arange(len(runs)) - starts
     near = distances(points, order, order[starts + (places + 1) % sizes])
     far = distances(points, order, order[starts + (places + np.clip(sizes // 2, 1, FAR_ALONG)) % sizes])
     tallies = np.stack([np.bincount(folders, votes) for votes in (near < 0.5 * far, far < 0.5 * near, sizes > 3)])

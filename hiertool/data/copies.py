@@ -10,7 +10,8 @@ PAIRS_AT_ONCE = 512  # so that the work stays in the processor's cache
 FARTHEST = 1.1  # between the points of a picture and its copy
 FINE_BAR = 0.15  # the most mismatch between two sketches of one photo
 COARSE_BAR = 0.18  # the same for two signatures
-LOOK_ALIKES = 8
+CLASSMATES = 3
+LOOK_ALIKES = 8  # nearest others that a signature is compared with
 LONELY = 0.85  # a typical photo has fewer than LOOK_ALIKES points of others within this distance
 BLOCKS = 7
 ENCODING_ERROR = 4  # grey levels; the most that saving as a JPEG changes a signature
@@ -112,7 +113,18 @@ def copy_links(signatures: np.ndarray, greys: np.ndarray, classes: list[np.ndarr
     pairs = np.sort(np.concatenate(found), axis=1)
     pairs = np.stack(np.divmod(np.unique(pairs[:, 0] * len(points) + pairs[:, 1]), len(points)), 1)
     mismatches = _compare(records, points, pairs, greys)
-    is_copy = mismatches < FINE_BAR
+    pairs, mismatches = pairs[mismatches < FINE_BAR], mismatches[mismatches < FINE_BAR]
+
+    # Where a whole class shares one pattern or background, a copy must agree better than any classmates do.
+    classmates = np.full((len(points), CLASSMATES), -1)
+    for rows in classes:
+        if len(rows) > CLASSMATES + 1:
+            classmates[rows] = np.stack([np.roll(rows, step + 1) for step in range(CLASSMATES)], 1)
+    rows = np.intersect1d(pairs, np.flatnonzero(classmates[:, 0] >= 0))
+    trials = np.stack([rows.repeat(CLASSMATES), classmates[rows].ravel()], 1)
+    usual = np.full(len(points), np.inf)
+    usual[rows] = _compare(records, points, trials, greys).reshape(-1, CLASSMATES).max(1)
+    is_copy = mismatches <= 0.4 * usual[pairs].max(1)
     return pairs[is_copy], mismatches[is_copy]
 
 

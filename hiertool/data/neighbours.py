@@ -33,8 +33,8 @@ def nearest_pairs(points: np.ndarray, rows: np.ndarray, trees: int, count: int, 
     points = points[rows]
     trees = trees if len(rows) > BUCKET else 1
     half_lengths = (points**2).sum(1) / 2
-    found = np.zeros((asking or len(rows), trees, count), np.int32)
-    closeness = np.full(found.shape, -np.inf, np.float32)
+    found: np.ndarray = np.zeros((asking or len(rows), trees, count), np.int32)
+    closeness: np.ndarray = np.full(found.shape, -np.inf, np.float32)
     for tree in range(trees):
         directions = _directions(tree, points.shape[1])[: (len(rows) // BUCKET).bit_length()]
         for bucket in _buckets(directions @ points.T, np.arange(len(rows))):
