@@ -67,6 +67,8 @@ def is_far(tensor):
 
 def _marked(tensor, far):
     with torch._C.DisableTorchFunction():
+        if far and tensor.dtype == torch.float64:
+            raise TypeError("MPS doesn't support float64")
         tensor.untyped_storage().is_far = far
     return tensor
 

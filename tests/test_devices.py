@@ -133,6 +133,8 @@ def test_the_second_device_refuses_what_a_gpu_would():
             trained(Forgetful(), on=device("auto"))
         with pytest.raises(TypeError, match="numpy"):
             torch.ones(2).to(FAR).numpy()
+        with pytest.raises(TypeError, match="float64"):
+            torch.ones(2).double().to(FAR)
 
 
 @pytest.mark.parametrize("kind", ["sgd", "adamw", "muon"])
