@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from hiertool.cli import catalogue, inputs, results, training
+from hiertool.cli import catalogue, inputs, results, review, training
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -34,6 +34,7 @@ def hiertool(
 
 app.command("eval")(results.evaluate)
 app.command()(results.predict)
+app.command()(review.review)
 app.command()(results.report)
 app.command()(results.compare)
 app.command()(results.export)
@@ -41,6 +42,7 @@ app.command("sweep-threshold")(training.sweep_threshold)
 app.command()(catalogue.presets)
 app.add_typer(training.train, name="train")
 app.add_typer(inputs.tree, name="tree")
+inputs.data.command()(review.audit)
 app.add_typer(inputs.data, name="data")
 app.add_typer(catalogue.backbones, name="backbones")
 app.add_typer(catalogue.cache, name="cache")

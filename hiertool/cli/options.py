@@ -12,7 +12,7 @@ from pydantic.fields import FieldInfo
 from hiertool.config.checked import flag
 from hiertool.config.settings import Data
 
-Format = Literal["table", "json", "jsonl", "csv"]
+Format = Literal["table", "json", "jsonl", "csv", "markdown"]
 FormatOption = Annotated[
     Format | None, typer.Option("--format", help="Default: table on a terminal, else json or csv.")
 ]

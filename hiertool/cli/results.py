@@ -25,6 +25,9 @@ from hiertool.config.settings import Hardware
 from hiertool.console import notice
 
 TABLE_ROWS = 200  # a terminal gets a table for each so many, so that a long job shows its rows as it goes
+WithUnseen = Annotated[
+    bool, typer.Option("--with-unseen", help="Also score the images in --data whose class the run never saw.")
+]
 
 
 @with_settings(Hardware)
@@ -39,9 +42,7 @@ def evaluate(
     target_accuracy: Target = None,
     min_confidence: MinConfidence = None,
     unseen: UnseenShare = None,
-    with_unseen: Annotated[
-        bool, typer.Option("--with-unseen", help="Also score the images in --data whose class the run never saw.")
-    ] = False,
+    with_unseen: WithUnseen = False,
     rank: Rank = "probability",
     per: Annotated[Literal["class", "node", "image"] | None, typer.Option(help="Print a row for each.")] = None,
     plot: Annotated[str | None, typer.Option(help="With --baseline: draw each class's change in this file.")] = None,
@@ -78,6 +79,9 @@ def predict(
     only: Annotated[
         str | None, typer.Option(metavar="NODE", help="The images are known to lie under this node.")
     ] = None,
+    sort_into: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Also link or copy the images into nested folders, by answer.")
+    ] = None,
     format: FormatOption = None,
     **hardware: Any,
 ) -> None:
@@ -94,19 +98,26 @@ def predict(
         Question(target_accuracy, level, early_exit, top, rank, only, **answers),
     )
     answerer, failed = predictor.answerer(question), []
+    stream = predictor.sorting(images, question, sort_into) if sort_into else predictor.stream(images, question)
 
     def noting_failures() -> Iterator[dict[str, Any]]:
-        for row in predictor.stream(images, question):
+        for row in stream:
             if "error" in row:
                 failed.append(row["file"])
             yield row
 
     rows, format = noting_failures(), output.chosen(format, "csv")
-    if format == "table":
-        while page := list(islice(rows, TABLE_ROWS)):
-            output.table(views.prediction(row, answerer.cells(row)) for row in page)
-    else:
-        output.rows(map(answerer.cells, rows) if format == "csv" else rows, format)
+    try:
+        if format == "table":
+            while page := list(islice(rows, TABLE_ROWS)):
+                views.predictions(page)
+        else:
+            output.rows(rows if format in ("json", "jsonl") else map(answerer.cells, rows), format)
+    except typer.Exit:  # the reader has seen enough, as with `| head`, but the folders are still to be filled
+        if not sort_into:
+            raise
+        for _ in rows:
+            pass
     if failed:
         notice(f"{len(failed)} of the files could not be read; see their rows")
         raise typer.Exit(1)
@@ -120,14 +131,14 @@ def report(
     columns: Columns = None,
     ranks: Ranks = None,
     split: Split = None,
+    with_unseen: WithUnseen = False,
     **hardware: Any,
 ) -> None:
     """Write one HTML page of curves, scores, confusions and mistakes."""
     from hiertool.commands.reporting import report
 
-    output.write(
-        [f"{report(run, **given(out=out, data=data, columns=columns, ranks=ranks, split=split), **hardware)}\n"]
-    )
+    images = given(data=data, columns=columns, ranks=ranks, split=split, with_unseen=with_unseen)
+    output.write([f"{report(run, **given(out=out), **images, **hardware)}\n"])
 
 
 @with_settings(Hardware)
@@ -148,7 +159,7 @@ def compare(
     rows = compare(
         runs, **given(data=data, columns=columns, ranks=ranks, split=split, tree=tree, plot=plot), **hardware
     )
-    output.rows(rows, format, views.comparison)
+    output.rows(rows, format, output.table if format == "markdown" else views.comparison)
 
 
 def export(

@@ -1,11 +1,14 @@
 """How the longer summaries look on a terminal."""
 
+import os
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from hiertool.cli.output import cell, pairs, table
+from hiertool.cli.output import cell, pairs, table, width
 
 SHOWN_ROWS = 10
+WHOLE = 1000  # parts of a path: more than any has
 FIGURES = (
     "macro_accuracy",
     "top5_accuracy",
@@ -74,13 +77,77 @@ def evaluation(result: dict[str, Any]) -> None:
         _some(_shortened(baseline["spoiled"]), "Spoiled")
 
 
-def prediction(row: dict[str, Any], cells: dict[str, Any]) -> dict[str, Any]:
-    """A row's `cells` without those for each level, which are too wide. An answer that stops early gets its leaf."""
-    guess = None
-    if row.get("answer") != row.get("path"):
-        guess = f"{row['path'][-1]} {cell('probability', row['probabilities'][-1])}"
-    kept = list(cells)[list(cells).index("answer") :]
-    return {"file": row["file"]} | {key: cells[key] for key in kept} | {"best_leaf": guess}
+def _tails(texts: set[str], separator: str, parts: int) -> dict[str, str]:
+    """Each text's last parts, and more of them where two would read the same."""
+    text_to_tail: dict[str, str] = {}
+    while texts:
+        tails = {text: separator.join(text.split(separator)[-parts:]) for text in texts}
+        counts = Counter(tails.values())
+        text_to_tail |= tails
+        texts, parts = {text for text in texts if counts[tails[text]] > 1}, parts + 1
+    return text_to_tail
+
+
+def _fitted(rows: list[dict[str, Any]], node_keys: tuple[str, ...]) -> list[dict[str, Any]]:
+    """The rows, with as many of the files' folders and of the nodes' groups as the terminal has room for."""
+    files = {row["file"] for row in rows} - {None}
+    nodes = {row[key] for row in rows for key in node_keys} - {None}
+    for file_parts, node_parts in ((WHOLE, WHOLE), (2, WHOLE), (1, WHOLE), (1, 2), (1, 1)):
+        key_to_tails = dict.fromkeys(node_keys, _tails(nodes, " > ", node_parts))
+        key_to_tails["file"] = _tails(files, os.sep, file_parts)
+        fitted = [row | {key: tails.get(row[key]) for key, tails in key_to_tails.items()} for row in rows]
+        keys = [key for key in rows[0] if any(row[key] is not None for row in rows)]
+        widths = [max(len(key), *(len(cell(key, row[key])) for row in fitted)) for key in keys]
+        if sum(widths) + 2 * len(widths) <= width():
+            break
+    return fitted
+
+
+def _answer_text(row: dict[str, Any]) -> str:
+    from hiertool.scoring.backoff import MIN_FAMILIARITY
+
+    if "error" in row:
+        return "(unreadable)"
+    is_unfamiliar = row["familiarity"] is not None and row["familiarity"] < MIN_FAMILIARITY
+    return " > ".join(row["answer"]) or ("(unknown, unfamiliar)" if is_unfamiliar else "(unknown)")
+
+
+def predictions(rows: list[dict[str, Any]]) -> None:
+    """A line for each image, with its best leaf if the answer stops early, or a line for each of --top."""
+    lines = []
+    for row in rows:
+        line = {"file": row["file"], "answer": _answer_text(row), "confidence": row.get("confidence") or None}
+        guesses = [(guess["path"], guess["probability"]) for guess in row.get("top", [])]
+        if not guesses and row.get("answer") != row.get("path"):
+            guesses = [(row["path"], row["probabilities"][-1])]
+        if not guesses:
+            lines.append(line | {"best_guess": None})
+        for path, probability in guesses:
+            lines.append(line | {"best_guess": " > ".join(path), "chance": f"{probability:.0%}"})
+            line = dict.fromkeys(line)
+    fitted = _fitted([line | {"chance": line.get("chance")} for line in lines], ("answer", "best_guess"))
+    for line in fitted:
+        if chance := line.pop("chance"):
+            line["best_guess"] += f" {chance}"
+    table(fitted)
+    table({"unreadable": row["file"], "error": row["error"]} for row in rows if "error" in row)
+
+
+def audit(rows: list[dict[str, Any]], title: str | None = None) -> None:
+    keys = ("file", "label", "suggestion", "probability")
+    lines = [{key: row[key] or None for key in keys} for row in rows]
+    for line, row in zip(lines, rows):
+        if row["finding"] == "unusual":
+            line["suggestion"] = "(like nothing else)"
+    table(_fitted(lines, ("label", "suggestion")), title)
+
+
+def findings(rows: list[dict[str, Any]]) -> None:
+    """Of an audit's rows, those that want a look."""
+    if found := [row for row in rows if row["finding"]]:
+        audit(found)
+    else:
+        audit(rows[:SHOWN_ROWS], "Nothing was found. The least certain labels:")
 
 
 def data_check(result: dict[str, Any]) -> None:

@@ -122,8 +122,6 @@ def compare(
     if plot_path:
         from hiertool.reports import plots
 
-        title_to_runs = {
-            f"{m[0][0].path.name} ({m[0][0].manifest.method})": [run for run, _ in m] for m in recipe_to_runs.values()
-        }
-        plots.save(plots.compared_curves(title_to_runs), plot_path)
+        recipes = [[run for run, _ in members] for members in recipe_to_runs.values()]
+        plots.save(plots.compared_curves(recipes), plot_path)
     return rows

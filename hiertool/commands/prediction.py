@@ -13,6 +13,7 @@ from hiertool.config.settings import Hardware, Precision, resolve
 from hiertool.console import notice
 from hiertool.data.decode import Source, decode
 from hiertool.data.parallel import in_parallel
+from hiertool.data.sorting import Sorter, check_target
 from hiertool.errors import InputError, some
 from hiertool.files import STDIN, PathLike
 from hiertool.methods import method_of
@@ -39,7 +40,7 @@ def _in_folder(folder: PathLike) -> Iterator[str]:
         notice(f"Passed over {len(passed_over)} files in {folder} that are not images: {some(passed_over, 3)}")
 
 
-def _expanded(images: Source | Iterable[Source]) -> Iterator[Source]:
+def each_image(images: Source | Iterable[Source]) -> Iterator[Source]:
     """One image at a time: folders are walked, and `-` reads a path from each line of standard input."""
     alone = isinstance(images, str | os.PathLike | Image.Image) or (isinstance(images, np.ndarray) and _is_one(images))
     item: Any
@@ -52,6 +53,15 @@ def _expanded(images: Source | Iterable[Source]) -> Iterator[Source]:
             yield from _in_folder(item)
         else:
             yield item
+
+
+def image_files(images: Source | Iterable[Source], purpose: str) -> list[str]:
+    """The files and folders that `images` names, for work that a picture in memory cannot serve."""
+    items: Any = [images] if isinstance(images, str | os.PathLike | Image.Image) else images
+    names = list(items)
+    if not all(isinstance(name, str | os.PathLike) for name in names):
+        raise InputError(f"{purpose} works on files, and was given a picture in memory. Save it, and pass its path.")
+    return [os.fspath(name) for name in names]
 
 
 def _is_one(array: np.ndarray) -> bool:
@@ -98,7 +108,7 @@ class Predictor:
             return os.fspath(source) if isinstance(source, str | os.PathLike) else None, decode(source, format)
 
         decoded = chain.from_iterable(
-            in_parallel(read, _expanded(images), DECODE_CHUNK)
+            in_parallel(read, each_image(images), DECODE_CHUNK)
         )  # starts before the model loads
         if exit_level not in self._level_to_model:
             self._level_to_model[exit_level] = method_of(self.run).model(self.run, self.hardware, exit_level)
@@ -121,6 +131,12 @@ class Predictor:
         for batch in self.batches(images, self._exit_level(question)):
             yield from self.answered(batch, question)
 
+    def sorting(self, images: Source | Iterable[Source], question: Question, folder: PathLike) -> Iterator[Row]:
+        """Like `stream`, and each image is also put under `folder`, in the nested folders of its answer."""
+        sources = image_files(images, "--sort-into")
+        sorter = Sorter(check_target(folder, [*sources, self.run.path, *self.run.recipe.data]))
+        return sorter.sort(self.stream(sources, question))
+
     def predict(
         self,
         images: Source | Iterable[Source],
@@ -133,10 +149,11 @@ class Predictor:
         top: int | None = None,
         rank: Ranking = "probability",
         only: str | None = None,
+        sort_into: PathLike | None = None,
     ) -> list[Row]:
         """A row for each path, Pillow image or (height, width, channels) array. A folder gives its images."""
         question = Question(target_accuracy, level, early_exit, top, rank, only, min_confidence, unseen)
-        return list(self.stream(images, question))
+        return list(self.sorting(images, question, sort_into) if sort_into else self.stream(images, question))
 
     def embed(self, images: Source | Iterable[Source]) -> np.ndarray:
         """float32 (images, width): what the finest head's classifier sees. An unreadable image is an error."""
@@ -173,5 +190,5 @@ def check_sources(run: str, sources: list[str]) -> None:
         raise InputError("Standard input can give the run or the image paths, not both.")
     if not any(source == STDIN or os.path.exists(source) for source in sources):
         raise InputError(f"There is no file or folder {some(sources)}.")
-    if all(map(os.path.isdir, sources)) and next(_expanded(sources), None) is None:
+    if all(map(os.path.isdir, sources)) and next(each_image(sources), None) is None:
         raise InputError(f"There are no images in {some(sources)}.")

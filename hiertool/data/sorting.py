@@ -3,13 +3,15 @@
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from hiertool.console import notice
 from hiertool.data.folders import folder_name
 from hiertool.data.identity import content_ids, id_of
 from hiertool.errors import HiertoolError, InputError
 from hiertool.files import PathLike
+from hiertool.text.tables import Row
 
 LONGEST_STEM = 200  # bytes, which leaves room for a number in a file's name
 
@@ -99,10 +101,15 @@ class Sorter:
                 continue
         self.counts["sorted"] += 1
 
-    def summary(self) -> str:
+    def sort(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """Place the images of `predict`'s rows as these pass."""
+        for row in rows:
+            if "error" not in row:
+                self.place(row["file"], row["answer"])
+            yield row
         parts = [f"Sorted {self.counts['sorted']:,} images into {self.folder}"]
         if self.counts["there"]:
             parts.append(f"{self.counts['there']:,} were there already")
         if self.counts["unknown"]:
             parts.append(f"{self.counts['unknown']:,} with no answer are left out, and `hiertool review` shows them")
-        return "; ".join(parts)
+        notice("; ".join(parts))

@@ -1,15 +1,19 @@
-"""The HTML report. Jinja escapes every name, and the page's script only ever sets text."""
+"""The HTML report."""
 
 import base64
 from collections.abc import Sequence
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+import numpy as np
 from matplotlib.figure import Figure
 
 from hiertool.reports import plots
+from hiertool.reports.templates import fill
 from hiertool.runs import Run
+from hiertool.scoring.audit import images_under
+from hiertool.scoring.backoff import MIN_CONFIDENCE, BackOff
 from hiertool.scoring.intervals import accuracy_interval
 from hiertool.scoring.metrics import Scored
+from hiertool.scoring.unseen import Unseen, trade_off
 from hiertool.text.tables import Row
 
 
@@ -17,13 +21,22 @@ def _data_url(figure: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(plots.render(figure, "svg")).decode()
 
 
-def render(run: Run, split: str, scored: Scored, mistakes: Sequence[Row]) -> str:
+def render(
+    run: Run,
+    split: str,
+    scored: Scored,
+    mistakes: Sequence[Row],
+    *,
+    trained_nodes: np.ndarray,
+    unseen: Unseen | None,
+    is_simulated: bool,
+) -> bytes:
+    """`trained_nodes` are the training images' labels. `is_simulated` says that `unseen` hides known classes."""
     tree = scored.tree
-    environment = Environment(loader=PackageLoader("hiertool.reports", ""), autoescape=True, undefined=StrictUndefined)
-    environment.filters["share"] = lambda value: "–" if value is None else f"{value:.1%}"
-    environment.filters["number"] = lambda value: "–" if value is None else f"{value:.3f}"
     scores = [[row[key] for key in ("images", "precision", "recall")] for row in scored.node_rows()]
-    return environment.get_template("report.html").render(
+    points = trade_off(scored, unseen, BackOff(0, MIN_CONFIDENCE, checks_familiarity=True)) if unseen else []
+    return fill(
+        "report.html",
         title=run.path.resolve().name,
         method=run.manifest.method,
         settings=run.recipe,
@@ -33,6 +46,11 @@ def render(run: Run, split: str, scored: Scored, mistakes: Sequence[Row]) -> str
         summary=scored.summary(),
         interval=accuracy_interval(scored.leaf_hits),
         curves=_data_url(plots.level_curves(run)),
+        loss=_data_url(plots.loss_curve(run)),
+        trade_off=_data_url(plots.known_against_unseen(points)) if points else None,
+        unseen_images=len(unseen.parents) if unseen else 0,
+        is_simulated=is_simulated,
+        untested=scored.untested_classes(),
         depths=_data_url(plots.depth_against_accuracy(scored)),
         mistakes=mistakes,
         data={
@@ -42,6 +60,7 @@ def render(run: Run, split: str, scored: Scored, mistakes: Sequence[Row]) -> str
             "leaves": tree.leaf_to_node.tolist(),
             "first": tree.first_leaf.tolist(),
             "counts": tree.leaf_counts.tolist(),
+            "trained": images_under(tree, trained_nodes).tolist(),
             "scores": [None, *scores],
             "confusions": scored.confusions().tolist(),
         },

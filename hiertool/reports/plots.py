@@ -1,6 +1,7 @@
 """The figures, drawn with matplotlib and no window."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -23,10 +24,15 @@ MOST_LABELS = 120
 Row = Mapping[str, Any]
 
 
-def _text(name: str, longest: int = 32) -> str:
+def _text(name: str, width: int = 48) -> str:
     """A name kept as text: matplotlib reads `$...$` as mathematics, and hides a legend entry that starts with `_`."""
-    name = name if len(name) <= longest else "…" + name[1 - longest :]
-    return name.replace("$", r"\$").replace("_", " _", name.startswith("_"))
+    text = textwrap.fill(name, width).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
+
+
+def _tick(name: str) -> str:
+    """Beside a crowded axis a name has one short line."""
+    return _text(name if len(name) <= 32 else "…" + name[-31:])
 
 
 def _axes(width: float = 7, height: float = 4) -> tuple[Figure, Axes]:
@@ -63,8 +69,6 @@ def _epoch_axes(axes: Axes, run: Run) -> None:
         axes.axvline(at, color=GREY, linestyle=":", label="loss weights switch" if epoch == switches[0] else None)
     axes.set_xlabel("epoch")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    _share_axis(axes, f"{run.history[0].get('split', '')} accuracy of the head")
-    axes.legend(frameon=False)
 
 
 def level_curves(run: Run) -> Figure:
@@ -73,19 +77,66 @@ def level_curves(run: Run) -> Figure:
     for level, name in enumerate(run.history[0].get("head_accuracy", ["no held-out images"])):
         axes.plot(np.arange(len(run.history)) + 1, _head_curve(run, level), marker=".", label=_text(name))
     _epoch_axes(axes, run)
+    _share_axis(axes, f"{run.history[0].get('split', '')} accuracy of the head")
+    axes.legend(frameon=False)
     return figure
 
 
-def compared_curves(title_to_runs: Mapping[str, Sequence[Run]]) -> Figure:
-    """The fine head's accuracy by epoch, as in its Figures 5 to 7: the mean over seeds, and their range."""
+def loss_curve(run: Run) -> Figure:
     figure, axes = _axes()
-    for title, runs in title_to_runs.items():
+    axes.plot(np.arange(len(run.history)) + 1, [record["loss"] for record in run.history], marker=".")
+    _epoch_axes(axes, run)
+    axes.set_ylabel("training loss")
+    axes.set_ylim(bottom=0)
+    axes.grid(axis="y", alpha=0.25)
+    return figure
+
+
+def compared_curves(recipes: Sequence[Sequence[Run]]) -> Figure:
+    """The fine head's accuracy by epoch, as in its Figures 5 to 7. Each recipe is its runs, one for each seed.
+
+    A run that builds on a trunk has no such curve of its own. It is a level line, at its final accuracy.
+    """
+    figure, axes = _axes(8, 4.8)
+    drawn = {run.manifest.id for runs in recipes for run in runs}
+    has_band = False
+    for runs in recipes:
+        title = f"{runs[0].path} ({runs[0].manifest.method}" + (f", {len(runs)} seeds)" if len(runs) > 1 else ")")
+        if runs[0].trunk is not runs[0]:
+            finals = np.array([run.validation().accuracy for run in runs], float)
+            label = f"{title}: " + ("no validation" if np.isnan(finals).any() else "final")
+            axes.plot([1, len(runs[0].history)], [finals.mean()] * 2, linestyle="--", label=_text(label))
+            id_to_trunk = {run.trunk.manifest.id: run.trunk for run in runs}
+            runs = [trunk for trunk in id_to_trunk.values() if trunk.manifest.id not in drawn]
+            drawn.update(id_to_trunk)
+            title = f"the trunk of {title}"
+        if not runs:
+            continue
         curves = np.stack([_head_curve(run, -1) for run in runs])
         epochs = np.arange(curves.shape[1]) + 1
-        (line,) = axes.plot(epochs, curves.mean(0), marker=".", label=_text(title, 48))
+        (line,) = axes.plot(epochs, curves.mean(0), marker=".", label=_text(title))
         axes.fill_between(epochs, curves.min(0), curves.max(0), color=line.get_color(), alpha=0.2, linewidth=0)
-    firsts = [runs[0] for runs in title_to_runs.values()]
+        has_band |= len(runs) > 1
+    if has_band:
+        axes.set_title("Lines: the mean over seeds. Bands: from the lowest seed to the highest.", fontsize=9)
+    firsts = [runs[0] for runs in recipes]
     _epoch_axes(axes, max(firsts, key=lambda run: len(run.manifest.taps)))
+    splits = sorted({run.history[0].get("split", "") for run in firsts} - {""})
+    _share_axis(axes, f"{' or '.join(splits)} accuracy at leaf level")
+    axes.legend(frameon=False)
+    return figure
+
+
+def known_against_unseen(points: Sequence[Row]) -> Figure:
+    """What caution about unseen classes costs on the known ones. The first point is that of the default answers."""
+    figure, axes = _axes()
+    unseen, known = ([point[key] for point in points] for key in ("unseen_accuracy", "known_accuracy"))
+    axes.plot(unseen, known, label="as --target-accuracy rises")
+    axes.plot(unseen[0], known[0], "o", color=AMBER, label="with no option")
+    axes.set_xlabel("unseen classes: answered with a true ancestor, or unknown")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    _share_axis(axes, "known classes: right, at leaf level")
+    axes.legend(frameon=False)
     return figure
 
 
@@ -139,7 +190,7 @@ def class_changes(rows: Sequence[Row]) -> Figure:
     axes.plot(10 * changes.cumsum() / len(rows), color=GREEN, label="mean change so far, ten times")
     axes.axhline(0, color=GREY, linewidth=0.8)
     named = moved[np.argsort(-np.abs(changes[moved]))[:60]]
-    axes.set_xticks(named, [_text(rows[i]["class"].rpartition(" > ")[2]) for i in named], rotation=90, fontsize=7)
+    axes.set_xticks(named, [_tick(rows[i]["class"].rpartition(" > ")[2]) for i in named], rotation=90, fontsize=7)
     axes.set_xlabel("classes in tree order; those that changed most are named")
     _share_axis(axes, "change in accuracy")
     axes.legend(frameon=False)
@@ -156,7 +207,7 @@ def similarity_map(dendrogram: Dendrogram, names: Sequence[str], groups: int) ->
     image = grid.imshow(dendrogram.picture(), cmap="Blues", aspect="auto", extent=(-0.5, last, last, -0.5))
     figure.colorbar(image, ax=tree, label="similarity", shrink=0.5)
     if classes <= MOST_LABELS:
-        labels = [_text(names[leaf]) for leaf in order]
+        labels = [_tick(names[leaf]) for leaf in order]
         grid.set_yticks(range(classes), labels, fontsize=7)
         grid.set_xticks(range(classes), labels, fontsize=7, rotation=90)
     rows, heights = np.argsort(order).astype(float).tolist(), [1.0] * classes

@@ -16,7 +16,8 @@ function addChildren(container, parent, depth) {
     const row = details ? add(details, "summary", "row") : add(container, "div", "row");
     const [images, precision, recall] = data.scores[node];
     add(row, "span", "name", data.names[node]).style.paddingLeft = depth + "rem";
-    add(row, "span", "score", images);
+    add(row, "span", "score", data.trained[node]);
+    add(row, "span", images ? "score" : "score weak", images);
     for (const value of [precision, recall]) add(row, "span", value !== null && value < 0.5 ? "score weak" : "score", share(value));
     details?.addEventListener("toggle", () => {
       if (details.children.length === 1) addChildren(details, node, depth + 1);

@@ -70,7 +70,7 @@ function labelText(path) {
 }
 
 function csvCell(text) {
-  const guarded = /^[=+\-@\t\r]/.test(text) ? `'${text}` : text; // never a formula in a spreadsheet
+  const guarded = /^'*[=+\-@\t\r]/.test(text) ? `'${text}` : text; // never a formula in a spreadsheet
   return /[",;\t|]/.test(guarded) ? `"${guarded.replaceAll('"', '""')}"` : guarded;
 }
 

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from hiertool.console import notice
 from hiertool.data.decode import ValueRange
@@ -24,6 +24,7 @@ MOST_FRAMES = 3000
 CARD_LENGTH = 120_000
 EXAMPLE_LENGTH, ALL_EXAMPLES_LENGTH = 6000, 3_000_000
 FRAME_LENGTH, ALL_FRAMES_LENGTH = 3000, 3_000_000
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -39,15 +40,15 @@ class Card:
     label: int | None = None  # in an audit
 
 
-def spread(files: Sequence[str], count: int) -> list[str]:
-    """At most `count` files, evenly spaced."""
-    count = min(count, len(files))
-    return [files[place * len(files) // count] for place in range(count)]
+def spread(items: Sequence[Item], count: int) -> list[Item]:
+    """At most `count` items, evenly spaced."""
+    count = min(count, len(items))
+    return [items[place * len(items) // count] for place in range(count)]
 
 
 def _chosen_examples(cards: Sequence[Card], node_to_examples: Mapping[int, Sequence[str]]) -> list[tuple[int, str]]:
     """Each example's node and file. The classes in question come first, from the top of the page down."""
-    in_question = [node for card in cards for node in (card.label, card.node, *dict(card.guesses))]
+    in_question = [node for card in cards for node in (card.label or card.node, card.node, *dict(card.guesses))]
     nodes = [node for node in dict.fromkeys([*in_question, *node_to_examples]) if node in node_to_examples]
     each = max(1, min(EXAMPLES, MOST_EXAMPLES // max(1, len(set(nodes) & set(in_question)))))
     return [(node, file) for node in nodes for file in spread(node_to_examples[node], each)][:MOST_EXAMPLES]

@@ -25,14 +25,20 @@ class Opinions:
     closeness: np.ndarray  # a cosine to the most alike of what the head knew
 
 
+def images_under(tree: Tree, nodes: np.ndarray) -> np.ndarray:
+    """For each node, how many of these labels are at or under it."""
+    counts = np.bincount(nodes, minlength=len(tree.names))
+    for depth in range(tree.depth, 0, -1):
+        np.add.at(counts, tree.parents[tree.depths == depth], counts[tree.depths == depth])
+    return counts
+
+
 class LabelNoise:
     """How labels go wrong: half to a close relative and half to any class, to each as often as it is used."""
 
     def __init__(self, tree: Tree, nodes: np.ndarray) -> None:
         self.tree = tree
-        self.counts = np.bincount(nodes, minlength=len(tree.names))  # of the images at or under each node
-        for node in range(len(tree.names) - 1, ROOT, -1):
-            self.counts[tree.parents[node]] += self.counts[node]
+        self.counts = images_under(tree, nodes)
         self.families = np.full(len(tree.names), ROOT)  # each node's lowest ancestor that has other leaves too
         for node, parent in enumerate(tree.parents[1:].tolist(), 1):
             is_only_child = tree.leaf_counts[parent] == tree.leaf_counts[node]
