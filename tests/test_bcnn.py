@@ -38,7 +38,9 @@ def test_a_head_of_weight_zero_learns_but_leaves_the_trunks_gradient_alone():
     tree = Tree(["xa", "xb", "yc"])
     network = new_network("base-a", Request(8), tree, [0, 1], "dense").eval()
     allowed, x = tree.column_ranges(tree.leaf_to_node), torch.randn(3, 3, 8, 8)
-    value = Loss(network, allowed, smoothing=0, balance=0, combine=BCNN.loss)(x, torch.tensor(allowed), None, torch.tensor([0.0, 1.0]))
+    value = Loss(network, allowed, smoothing=0, balance=0, combine=BCNN.loss)(
+        x, torch.tensor(allowed), None, torch.tensor([0.0, 1.0])
+    )
     fine_alone = torch.nn.functional.cross_entropy(network([x])[1], torch.arange(3))
     first = next(network.stages.parameters())
     ours, coarse = torch.autograd.grad(value, [first, network.head(0).classifier.weight])

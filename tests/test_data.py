@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torchvision
 from helpers import write_images
+from hiertool.workflows.inputs import Inputs
 from PIL import Image
 
 import hiertool
@@ -17,7 +18,6 @@ from hiertool.data import splits
 from hiertool.data.listing import read_listing
 from hiertool.runs import Images
 from hiertool.tree import Tree
-from hiertool.workflows.inputs import Inputs
 
 GREY = (9, 9, 9)
 

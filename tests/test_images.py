@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 import torch
 from helpers import cli, write_images
+from hiertool.data.transform import NOISE, Augment
+from hiertool.workflows.inputs import Inputs
 from PIL import Image
 
 from hiertool import api
 from hiertool import old_cache as cache
 from hiertool.data import limit, store
 from hiertool.data.decode import PixelFormat, decode
-from hiertool.data.transform import NOISE, Augment
 from hiertool.runs import Preprocessing
-from hiertool.workflows.inputs import Inputs
 
 ORANGE = (200, 100, 50)
 

@@ -131,7 +131,9 @@ def test_onnx_agrees_with_predict_and_the_example_needs_no_torch(run):
 def test_a_saved_run_of_format_1_predicts_the_same_with_no_data(method):
     moved = shutil.copytree(FIXTURES / method, "moved")
     assert not Run.open(moved).images.root.exists()
-    rows = hiertool.predict(moved, FIXTURES / "images", precision="fp32", target_accuracy=0.9, unseen=0, min_confidence=0)
+    rows = hiertool.predict(
+        moved, FIXTURES / "images", precision="fp32", target_accuracy=0.9, unseen=0, min_confidence=0
+    )
     expected = read_json(FIXTURES / "predictions.json")[method]
     assert [(row["path"], row["answer"]) for row in rows] == [(row["path"], row["answer"]) for row in expected]
     for row, saved in zip(rows, expected):

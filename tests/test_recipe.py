@@ -26,7 +26,9 @@ from hiertool.tree import Tree
     ],
 )
 def test_the_defaults_suit_the_backbone_the_images_and_the_device(options, side, grey, where, expected):
-    settings, backbone = recipe.choose_model(resolve(FlatSettings, options | {"flip": not grey}), Survey(side, grey, None))
+    settings, backbone = recipe.choose_model(
+        resolve(FlatSettings, options | {"flip": not grey}), Survey(side, grey, None)
+    )
     network = new_network(settings.backbone, Request(settings.image_size), Tree([["a"], ["b"]]), [0], settings.heads)
     settings = recipe.choose_training(settings, backbone, network, 5000, Device(torch.device(where), torch.float32))
     chosen = settings.backbone, settings.image_size, settings.optimizer, settings.train_stages, recipe.mirrors(settings)

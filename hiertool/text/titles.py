@@ -11,7 +11,9 @@ from functools import lru_cache
 @lru_cache(maxsize=4096)
 def words(title: str) -> str:
     """`ParentID`, `parent_id`, `dwc:parentID` and `Parent id (int)` are all `parent id`."""
-    title = re.sub(r"(?<=\S)\s?[(\[].*[)\]]$|^[a-z]+:(?=[a-z])|@[a-z]{2}$", "", unicodedata.normalize("NFKC", title[:200]))
+    title = re.sub(
+        r"(?<=\S)\s?[(\[].*[)\]]$|^[a-z]+:(?=[a-z])|@[a-z]{2}$", "", unicodedata.normalize("NFKC", title[:200])
+    )
     title = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title)
     return " ".join(re.findall(r"[^\W\d_]+|\d+", title.casefold()))
 
@@ -39,7 +41,9 @@ GROUP = re.compile(
     r"( ?(id|uuid|name|no|number|code|key))?"
 )
 
-ID = re.compile(r"(.* )?(ids?|[ug]?u?id|key|code|index|idx|no|nr|number|hash|slug|identifier)|\w+code|(ws|wn|tax|taxon)id|unnamed \d+|")
+ID = re.compile(
+    r"(.* )?(ids?|[ug]?u?id|key|code|index|idx|no|nr|number|hash|slug|identifier)|\w+code|(ws|wn|tax|taxon)id|unnamed \d+|"
+)
 NOTE = re.compile(
     r"(.* )?(notes?|comments?|remarks?|desc|description( \w\w)?|definition|summary|caption|count|total|size|url|uri|link|href|"
     r"date|time|datetime|timestamp|year|month|created|updated|version|price|author|authority|authorship|photographer|"

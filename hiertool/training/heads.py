@@ -9,9 +9,9 @@ from scipy.optimize import minimize
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
-from hiertool.scoring.ranking import CHUNK_VALUES, row_chunks
 from hiertool.scoring.audit import LabelNoise, Opinions
 from hiertool.scoring.order import unit_length
+from hiertool.scoring.ranking import CHUNK_VALUES, row_chunks
 from hiertool.tree import Tree
 
 SHRINKAGE = 0.3  # of the covariance within classes, toward a sphere

@@ -203,7 +203,10 @@ class _Chain:
     def _is_one_for_each_leaf(self, column: Column) -> bool:
         """Codes and translations of a list of species match it nearly, and seldom exactly."""
         leaves = _count(_paths(self.ranks))
-        return any(is_leaf_title(rank) and rank.words != "class" for rank in self.ranks) and 0.9 * leaves <= len(column.names) <= 1.1 * leaves
+        return (
+            any(is_leaf_title(rank) and rank.words != "class" for rank in self.ranks)
+            and 0.9 * leaves <= len(column.names) <= 1.1 * leaves
+        )
 
     def repeats(self, column: Column) -> bool:
         """Whether a column adds nothing: it is the same on every row, or a rank's code or translation."""
