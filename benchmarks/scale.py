@@ -32,7 +32,11 @@ def _write_data(name, images, leaves, side):
 def light_commands(options):
     Path("big.txt").write_text("".join(" > ".join(path) + "\n" for path in _paths(100_000)))
     commands = ["--help", "train bcnn --help", "presets", "backbones", "cache info", "tree show cifar100.yaml"]
-    commands += ["tree build --from cifar100.yaml", "tree build --from big.txt -o big.yaml", "tree show big.yaml"]
+    commands += [
+        "tree build --from cifar100.yaml",
+        "tree build --from big.txt -o big.yaml --force",
+        "tree show big.yaml",
+    ]
     rows = [
         {"command": c, "seconds": float(np.median([hiertool(*c.split()).seconds for _ in range(3)]))} for c in commands
     ]

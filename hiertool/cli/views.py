@@ -152,6 +152,7 @@ def findings(rows: list[dict[str, Any]]) -> None:
 
 def data_check(result: dict[str, Any]) -> None:
     table(result["nodes"])
+    _some([{"problem": problem} for problem in result["layout"]], "Layout")
     _some(result["unreadable"], "Unreadable files")
     _some(result["unknown_labels"], "Labels not in the tree")
     _some([{"leaf": leaf} for leaf in result["empty_leaves"]], "Leaves with no images")

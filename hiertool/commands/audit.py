@@ -72,7 +72,7 @@ def data_audit(
         raise InputError(f"--top is {top}. Ask for at least 1.")
     hardware = resolve(Hardware, {"device": device, "precision": precision})
     settings = resolve(Data, {"data": data, "columns": columns, "ranks": ranks})
-    file = read_tree_file(tree, columns=columns, ranks=ranks) if tree else None
+    file = read_tree_file(tree, ranks, columns, optional=True) if tree else None
     if file and file.data:
         settings = filled(settings, Data(data=[file.data]))
     given = file.tree if file else None

@@ -16,7 +16,7 @@ from hiertool.tree import Tree
 from hiertool.tree.read import TreeSource, read_tree_file
 from hiertool.tree.tree import SEPARATOR
 
-PROBLEMS = ("unreadable", "unknown_labels", "duplicates", "groups_across_splits")
+PROBLEMS = ("layout", "unreadable", "unknown_labels", "duplicates", "groups_across_splits")
 
 
 def _counts(tree: Tree, nodes: np.ndarray, splits: np.ndarray) -> list[Row]:
@@ -60,29 +60,29 @@ def data_check(
 ) -> dict[str, Any]:
     """Count the images for each node and split, and list the faults. `problems` is how many there are."""
     settings = resolve(Data, {"data": data, "columns": columns, "ranks": ranks})
-    file = read_tree_file(tree) if tree else None
-    source = preparing.source_of(
-        filled(settings, Data(data=[file.data])) if file and file.data else settings, file.tree if file else None
-    )
+    file = read_tree_file(tree, ranks, columns, optional=True) if tree else None
+    if file and file.data:
+        settings = filled(settings, Data(data=[file.data]))
+    source = preparing.source_of(settings, file.tree if file else None)
     used, listed = file.tree if file else source.own_tree(), source.images
     nodes, unknown = source.resolve(used)
     images, sketches, row_to_reason = preparing.sketched(listed, survey(listed.paths).value_range)
     group_to_splits = defaultdict(set)
     for group, split in zip(listed.groups, listed.splits):
         group_to_splits[group].add(split or "train")
+    near_sets = near.near_sets(images, sketches) if len(images) else []
     counts = _counts(used, nodes, listed.splits)
     report: dict[str, Any] = {
         "data": ", ".join(source.names),
         "images": len(listed),
         "levels": list(used.levels),
         "nodes": counts,
+        "layout": source.problems,
         "unreadable": [{"file": listed.files[row], "error": reason} for row, reason in row_to_reason.items()],
         "unknown_labels": [{"label": SEPARATOR.join(label), "error": why} for label, why in unknown.items()],
         "empty_leaves": [counts[node - 1]["node"] for node in used.leaf_to_node if not counts[node - 1]["images"]],
         "duplicates": _duplicates(images, sketches) if len(images) else [],
-        "near_duplicates": [_described(images[rows]) for rows in near.near_sets(images, sketches)]
-        if len(images)
-        else [],
+        "near_duplicates": [_described(images[rows]) for rows in near_sets],
         "groups_across_splits": [group for group, splits in group_to_splits.items() if group and len(splits) > 1],
         "passed_over": source.passed_over,
     }

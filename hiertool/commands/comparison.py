@@ -20,7 +20,7 @@ from hiertool.scoring.metrics import mean
 from hiertool.text.tables import Row
 from hiertool.tree import Tree
 from hiertool.tree.labels import match_leaves
-from hiertool.tree.read import TreeSource, read_tree
+from hiertool.tree.read import TreeSource, read_tree_file
 
 NOT_THE_RECIPE = {
     "seed",
@@ -90,7 +90,8 @@ def compare(
     if not opened:
         raise InputError("Name the runs to compare.")
     against = max((run.tree for run in opened), key=lambda one: one.depth)
-    against = match_leaves(against, read_tree(tree))[0] if tree else against
+    if tree:
+        against = match_leaves(against, read_tree_file(tree, ranks, columns, optional=True).tree)[0]
     plot_path = files.plot_path(plot, inputs=chain(source.data, *(run.inputs() for run in opened)))
     images = _shared_images(opened, source, split, against)
     recipe_to_runs: dict[tuple[str, int], list] = {}

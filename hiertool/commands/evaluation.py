@@ -23,7 +23,7 @@ from hiertool.scoring.metrics import Scored, mean
 from hiertool.scoring.ranking import Ranking
 from hiertool.text.tables import Row
 from hiertool.tree.labels import match_leaves
-from hiertool.tree.read import TreeSource, read_tree
+from hiertool.tree.read import TreeSource, read_tree_file
 
 Per = Literal["class", "node", "image"]
 
@@ -150,7 +150,7 @@ def evaluate(
     if plot and not baseline:
         raise InputError("--plot draws the change against a --baseline. For other plots, see `hiertool report`.")
     opened, other = Run.open(run), Run.open(baseline) if baseline else None
-    given = read_tree(tree) if tree else None
+    given = read_tree_file(tree, ranks, columns, optional=True).tree if tree else None
     against = match_leaves(opened.tree, given)[0] if given else opened.tree
     if other and match_leaves(other.tree, against)[0].n_leaves != against.n_leaves:
         raise InputError(f"{other.path} has fewer classes than {opened.path}. A baseline needs the same ones.")

@@ -42,10 +42,12 @@ GROUP = re.compile(
 )
 
 ID = re.compile(
-    r"(.* )?(ids?|[ug]?u?id|key|code|index|idx|no|nr|number|hash|slug|identifier)|\w+code|(ws|wn|tax|taxon)id|unnamed \d+|"
+    r"(.* )?(ids?|[ug]?u?id|key|code|index|idx|no|nr|number|hash|slug|identifier)|"
+    r"\w+code|(ws|wn|tax|taxon)id|unnamed \d+|"
 )
 NOTE = re.compile(
-    r"(.* )?(notes?|comments?|remarks?|desc|description( \w\w)?|definition|summary|caption|count|total|size|url|uri|link|href|"
+    r"(.* )?(notes?|comments?|remarks?|desc|description( \w\w)?|definition|summary|caption|count|total|size|"
+    r"url|uri|link|href|"
     r"date|time|datetime|timestamp|year|month|created|updated|version|price|author|authority|authorship|photographer|"
     r"annotator|reviewer|owner|licen[cs]e|copyright|source|status|lat|latitude|lon|longitude|width|height|weight|"
     r"probability|confidence|score|synonyms?|aliases|alias|tags|icon|enabled?|active|meta|metadata|info|attributes)|"
@@ -64,7 +66,8 @@ LEAF = tuple(
         re.compile,
         (
             r"labels?|answer",
-            r"(class|fine|true|leaf|pref) (label|name)|label (name|text)|fine (class|category)( name)?|leaf|ground truth",
+            r"(class|fine|true|leaf|pref) (label|name)|label (name|text)|fine (class|category)( name)?|"
+            r"leaf|ground truth",
             r"species( name)?|(scientific|sci|latin|taxon) ?name|taxon|dx|diagnosis|breed",
             r"class|classes|target",
             r"(product|item|defect|article)( name)?",
