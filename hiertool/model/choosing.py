@@ -115,14 +115,18 @@ def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
 def _checked_int8(encoder: "Encoder", pixels: np.ndarray) -> tuple[Conversion | None, bool]:
     """A conversion, and whether it agrees with fp32. Half of the pixels calibrate it, and the others check it."""
     calibrating, checking = pixels[::2], pixels[1::2]
-    expected = once(lambda: _in_torch(encoder, EXACT).run(checking))
+
+    def features(runtime: Runtime) -> list[np.ndarray]:
+        return encoder.cut.pooled(runtime.run(checking), runtime.top_device)
+
+    expected = once(lambda: features(_in_torch(encoder, EXACT)))
 
     def agrees(conversion: Conversion) -> bool:
         def check() -> bytes:
-            pairs = zip(_converted(conversion, "int8").run(checking), expected())
+            pairs = zip(features(_converted(conversion, "int8")), expected())
             return str(max(relative_error(*pair) for pair in pairs)).encode()
 
-        return float(cache.blob(cache.key("error", conversion.key, checking), check)) <= MOST_ERROR
+        return float(cache.blob(cache.key("pooled error", conversion.key, checking), check)) <= MOST_ERROR
 
     conversion = converted.in_int8(encoder, calibrating, shared=True)
     if conversion and conversion.is_calibrated and not agrees(conversion):

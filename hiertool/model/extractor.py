@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from hiertool import cache
 from hiertool.backbones.stages import Stage
+from hiertool.engine import inference
 from hiertool.engine.arrays import to_array
 from hiertool.engine.device import Device
 from hiertool.model.chain import FastChain, Output
@@ -32,6 +34,19 @@ class Cut:
             weights = [to_array(tensor.contiguous()) for tensor in stage.module.state_dict().values()]
             digests.append(cache.key("stage", digests[-1], str(stage.module), *weights))
         return [cache.key("output", digests[output.stage + 1], output) for output in self.wanted]
+
+    def pooled(self, outputs: Sequence[np.ndarray], device: Device) -> list[np.ndarray]:
+        """What heads would see of these outputs: a map is taken through the backbone's other stages, and pooled."""
+        features = []
+        for output, values in zip(self.wanted, outputs):
+            values = values.reshape(-1, *values.shape[2:]) if self.preprocessing.mirror else values
+            last = [Output(len(self.layout) - 1, "pooled")]
+            if values.ndim > 2:
+                rest = FastChain(self.layout, output.stage + 1, last, self.preprocessing, device)
+                if rest.inputs == [output]:
+                    (values,) = inference.run(rest, [values], device)
+            features.append(values)
+        return features
 
 
 class Extractor(nn.Module):
