@@ -118,6 +118,20 @@ def test_the_whole_loop(bcnn, home, dump):
     assert labels_of(again) == labels_of(bcnn) | wanted
 
 
+@needs_browser
+def test_every_method_learns_new_classes_wherever_the_page_puts_them(run, home, dump):
+    places = [("lime", "top of the tree"), ("greens > olive", "top of the tree"), ("dark > rust", "warm red")]
+    with opened(hiertool.review(run, dump)) as page:
+        for name, parent in places:
+            press(page, "n")
+            enter(page, name)
+            enter(page, parent)
+        corrections = save_corrections(page)
+    again = hiertool.train_bcnn(from_run=run, data=[home / "shapes", corrections], epochs=1)
+    new = {("lime",), ("greens", "olive"), ("warm", "red", "dark", "rust")}
+    assert set(Run.open(again).tree.leaves) == {*Run.open(run).trunk.tree.leaves, *new}
+
+
 def test_a_page_shows_every_methods_answers_in_the_users_own_classes(run, dump):
     data, rows = page_data(hiertool.review(run, dump)), hiertool.predict(run, dump)
     assert data["names"] == list(Run.open(run).trunk.tree.names) and len(data["examples"]) == 7
@@ -161,6 +175,13 @@ def test_bad_input_to_review_writes_nothing(flat, dump, images, options, message
     with pytest.raises(InputError, match=message):
         hiertool.review(flat, images, **options)
     assert not Path("review.html").exists()
+
+
+def test_a_tree_cnns_sorted_dump_is_data_too(treecnn, home, dump):
+    rows = hiertool.predict(treecnn, dump, min_confidence=0, unseen=0, sort_into="sorted")
+    run = hiertool.train_flat(from_run=treecnn, data=[home / "shapes", "sorted"], epochs=1)
+    found = {path.read_bytes(): label[-1] for path, label in labels_of(run).items() if "sorted" in path.parts}
+    assert found == {Path(row["file"]).read_bytes(): row["answer"][-1].split(" > ")[-1] for row in rows}
 
 
 def test_a_sorted_dump_is_data_with_the_answers_as_labels(bcnn, home):

@@ -100,6 +100,11 @@ class Predictor:
             self._question_to_answerer[question] = Answerer(tree, question, lambda: self.run.validation(level))
         return self._question_to_answerer[question]
 
+    def model(self, exit_level: int | None = None) -> Model:
+        if exit_level not in self._level_to_model:
+            self._level_to_model[exit_level] = method_of(self.run).model(self.run, self.hardware, exit_level)
+        return self._level_to_model[exit_level]
+
     def batches(self, images: Source | Iterable[Source], exit_level: int | None = None) -> Iterator[Batch]:
         """The model's outputs for all the images, in constant memory."""
         format = self.run.manifest.preprocessing.format
@@ -110,13 +115,12 @@ class Predictor:
         decoded = chain.from_iterable(
             in_parallel(read, each_image(images), DECODE_CHUNK)
         )  # starts before the model loads
-        if exit_level not in self._level_to_model:
-            self._level_to_model[exit_level] = method_of(self.run).model(self.run, self.hardware, exit_level)
+        model = self.model(exit_level)
         size, is_first = int(np.clip(BATCH_PIXELS // format.size**2, SAMPLE, 512)), True
         while batch := list(islice(decoded, size)):
             pixels = [result for _, result in batch if not isinstance(result, str)]
             few, is_first = is_first and len(batch) < SAMPLE, False
-            outputs = self._level_to_model[exit_level](np.stack(pixels), few=few) if pixels else None
+            outputs = model(np.stack(pixels), few=few) if pixels else None
             errors = [result if isinstance(result, str) else None for _, result in batch]
             yield Batch([name for name, _ in batch], errors, outputs)
 

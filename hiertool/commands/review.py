@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +16,8 @@ from hiertool.data import near, preparing
 from hiertool.data.table import ImageTable
 from hiertool.errors import InputError, some
 from hiertool.files import PathLike
+from hiertool.model.choosing import SAMPLE
+from hiertool.model.model import Outputs
 from hiertool.reports.review import EXAMPLES, MOST_CARDS, Card, render, spread
 from hiertool.runs import Run
 from hiertool.scoring.answers import Question
@@ -27,6 +29,7 @@ from hiertool.tree.tree import CONTROL, ROOT
 
 WORTH_A_LOOK = 0.1  # the doubt from which an audit's label is shown
 FEWEST_CARDS = 20  # of an audit, so that a clean set shows how clean it is
+CACHED_UP_TO = 10_000  # images of a dump; more would push the training images out of the cache
 
 
 @dataclass(frozen=True)
@@ -53,8 +56,8 @@ def _bursts(run: Run, images: ImageTable, cards: list[Card], doubts: np.ndarray)
     the empty frame after the deer has left gets its own.
     """
     sets = np.arange(len(images))
-    for rows in near.near_sets(images, preparing.sketched(images, run.manifest.preprocessing.value_range)[1]):
-        sets[rows] = rows[0]
+    for members in near.near_sets(images, preparing.sketched(images, run.manifest.preprocessing.value_range)[1]):
+        sets[members] = members[0]
     key_to_rows = defaultdict(list)
     for row, card in enumerate(cards):
         key_to_rows[sets[row], card.label, card.node, card.guesses[0][0]].append(row)
@@ -73,6 +76,22 @@ def _few_of_each(images: ImageTable) -> ImageTable:
     return images[np.array([row for rows in label_to_rows.values() for row in spread(rows, EXAMPLES)], np.int64)]
 
 
+def _outputs(predictor: Predictor, images: ImageTable) -> Iterator[Outputs]:
+    """Frozen stages go through the cache, so that the training and the review that follow need not run them again."""
+    model = predictor.model()
+    if model.is_frozen and SAMPLE <= len(images) <= CACHED_UP_TO:
+        yield from model.stream(images)
+        return
+    with progress("Predicting", len(images)) as advance:
+        for batch in predictor.batches(images.paths):
+            for file, error in zip(batch.files, batch.errors):
+                if error:
+                    raise InputError(f"{file} has just become unreadable: {error}. Try again.")
+            assert batch.outputs
+            advance(len(batch.files))
+            yield batch.outputs
+
+
 def _answers(predictor: Predictor, images: ImageTable, question: Question) -> tuple[list[Card], np.ndarray]:
     """A card and an embedding for each image. Nodes are those of the trunk's tree, in which a run's labels are."""
     own, tree = predictor.run.tree, predictor.run.trunk.tree
@@ -80,20 +99,17 @@ def _answers(predictor: Predictor, images: ImageTable, question: Question) -> tu
     if own != tree:
         nodes = translate(nodes, own, tree, match_leaves(own, tree)[1])
     path_to_node = dict(zip(own.paths, nodes.tolist())) | {(): ROOT}
-    cards, embeddings = list[Card](), []
-    with progress("Predicting", len(images)) as advance:
-        for batch in predictor.batches(images.paths):
-            for row in predictor.answered(batch, question):
-                if "error" in row:
-                    raise InputError(f"{row['file']} has just become unreadable: {row['error']}. Try again.")
-                node = path_to_node[tuple(row["answer"])]
-                guesses = [(path_to_node[tuple(guess["path"])], guess["probability"]) for guess in row["top"]]
-                unfamiliar = row["familiarity"] is not None and row["familiarity"] < MIN_FAMILIARITY
-                confidence = 0.0 if node == ROOT else row["confidence"]
-                cards.append(Card([row["file"]], int(images.ids[len(cards)]), node, confidence, guesses, unfamiliar))
-            assert batch.outputs
-            embeddings.append(unit_length(batch.outputs.embeddings[-1]).astype(np.float16))
-            advance(len(batch.files))
+    answerer, paths = predictor.answerer(question), images.paths
+    cards: list[Card] = []
+    embeddings = []
+    for outputs in _outputs(predictor, images):
+        for row in answerer.rows(outputs.probabilities, outputs.familiarity):
+            place, node = len(cards), path_to_node[tuple(row["answer"])]
+            guesses = [(path_to_node[tuple(guess["path"])], guess["probability"]) for guess in row["top"]]
+            unfamiliar = row["familiarity"] is not None and row["familiarity"] < MIN_FAMILIARITY
+            confidence = 0.0 if node == ROOT else row["confidence"]
+            cards.append(Card([paths[place]], int(images.ids[place]), node, confidence, guesses, unfamiliar))
+        embeddings.append(unit_length(outputs.embeddings[-1]).astype(np.float16))
     return cards, np.concatenate(embeddings)
 
 
@@ -191,7 +207,7 @@ def review(
         check_sources(os.fspath(run), sources)
     opened = Run.open(run)
     own_data = resolve(Data, {"data": data}) if data else opened.recipe
-    paths = list(dict.fromkeys(map(os.path.abspath, each_image(sources))))
+    paths = list(dict.fromkeys(os.path.abspath(str(path)) for path in each_image(sources)))
     target = files.output_path(out, (".html", ".htm"), inputs=[*opened.inputs(), *paths])
     if images is None:
         contents = _of_audit(opened, backbone, hardware, own_data)
