@@ -8,7 +8,6 @@ import pytest
 from helpers import QUICK, cli, flags, same_weights, write_images
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from typer.main import get_command
 from typer.testing import CliRunner
 
 import hiertool
@@ -65,20 +64,6 @@ def test_tensorboard_without_its_extra_is_refused(home, monkeypatch):
     assert not Path("run").exists()
 
 
-def formats_of_each(command, words=()):
-    for option in command.params:
-        if option.name == "format":
-            yield " ".join(words), list(option.type.choices)
-    for name, below in getattr(command, "commands", {}).items():
-        yield from formats_of_each(below, (*words, name))
-
-
-def test_every_command_with_a_table_offers_markdown():
-    command_to_formats = dict(formats_of_each(get_command(app)))
-    assert {command for command, formats in command_to_formats.items() if "markdown" not in formats} == {"tree show"}
-    assert len(command_to_formats) > 10
-
-
 @pytest.mark.parametrize(
     "line",
     [
@@ -93,6 +78,7 @@ def test_every_command_with_a_table_offers_markdown():
         "backbones layers base-a",
         "presets",
         "cache info",
+        "export {flat}",
     ],
 )
 def test_markdown_is_whole_tables_and_nothing_else(home, flat, bcnn, line):

@@ -127,9 +127,11 @@ def test_every_method_learns_new_classes_wherever_the_page_puts_them(run, home, 
             enter(page, name)
             enter(page, parent)
         corrections = save_corrections(page)
-    again = hiertool.train_bcnn(from_run=run, data=[home / "shapes", corrections], epochs=1)
+        method = page.locator("#help code").text_content().split()[2]
+    assert method == Run.open(run).manifest.method
+    again = getattr(hiertool, f"train_{method}")(from_run=run, data=[home / "shapes", corrections], epochs=1)
     new = {("lime",), ("greens", "olive"), ("warm", "red", "dark", "rust")}
-    assert set(Run.open(again).tree.leaves) == {*Run.open(run).trunk.tree.leaves, *new}
+    assert set(Run.open(again).trunk.tree.leaves) == {*Run.open(run).trunk.tree.leaves, *new}
 
 
 def test_a_page_shows_every_methods_answers_in_the_users_own_classes(run, dump):

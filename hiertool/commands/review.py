@@ -226,7 +226,7 @@ def review(
         title=opened.path.resolve().name,
         about=contents.about,
         run_id=opened.manifest.id,
-        method=opened.trunk.manifest.method,
+        method=opened.manifest.method,
         value_range=opened.manifest.preprocessing.value_range,
     )
     files.write(target, page)

@@ -26,14 +26,16 @@ def source_of(settings: Data, tree: Tree | None) -> Source:
 
 def _grown(earlier: Tree, settings: Data) -> Tree:
     """An earlier run's tree, with the new classes that the labels place under one of its nodes."""
-    _, problems = source_of(settings, earlier).resolve(earlier)
-    inner = {path for path, height in zip(earlier.paths[1:], earlier.heights[1:]) if height}
-    new = [label[1:] for label in problems if label[0] == ""]  # written "> name": at the top
-    new += [label for label in problems if label[:1] in inner and len(label) > 1]
-    if not new or max(map(len, new)) > earlier.depth:
+    source = source_of(settings, earlier)
+    anchored = {label[1:] for label in source.images.label_paths if label[0] == ""}  # written "> name": from the top
+    leaves, inner = set(earlier.leaves), set(earlier.paths) - set(earlier.leaves)
+    new = [label for label in source.resolve(earlier)[1] if label in anchored or label[:1] in inner]
+    new = [label for label in new if not any(label[:depth] in leaves for depth in range(1, len(label)))]
+    if not new:
         return earlier
     notice(f"Adding {len(new)} classes to it: {some(map(SEPARATOR.join, new))}")
-    return Tree([*earlier.leaves, *sorted(new)], earlier.levels)
+    added = [f"level{depth}" for depth in range(earlier.depth, max(map(len, new)))]  # the last stays the leaves'
+    return Tree([*earlier.leaves, *sorted(new)], [*earlier.levels[:-1], *added, earlier.levels[-1]])
 
 
 def source_for_training(settings: FlatSettings, tree: Tree | None, earlier: Tree | None) -> tuple[Source, Tree | None]:

@@ -63,10 +63,11 @@ function newPaths() {
   return [...keyToPath.values()];
 }
 
-// A whole path as a manifest holds it. A lone name starts with ">", or it could mean a deeper node of that name.
+// A whole path as a manifest holds it. A leading ">" says "from the top": without it, a lone name could mean a deeper
+// node, and a new group would be taken for a typing mistake.
 function labelText(path) {
   const text = path.map((name) => name.replaceAll(">", "\\>")).join(" > ");
-  return path.length === 1 ? `> ${text}` : text;
+  return path.length === 1 || !keyToNode.has(path[0]) ? `> ${text}` : text;
 }
 
 function csvCell(text) {
