@@ -69,23 +69,24 @@ def main() -> None:
             (photos / name).mkdir(parents=True)
             for number in range(30):
                 insect(name).save(photos / name / f"{number}.jpg")
-        for number, name in enumerate(rng.choice(list(CLASS_TO_LOOK), 120)):
-            insect(name).save(dump / f"{number:03}.jpg")
+        file_to_name = {f"{number:03}.jpg": name for number, name in enumerate(rng.choice(list(CLASS_TO_LOOK), 120))}
+        for file_name, name in file_to_name.items():
+            insect(name).save(dump / file_name)
         run = hiertool.train_bcnn(data=photos, image_size=64, train_stages=0, out=Path(scratch, "insects"))
         file = hiertool.review(run, dump, out=Path(scratch, "review.html"))
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1120, "height": 700}, offline=True)
+        page = browser.new_page(viewport={"width": 1280, "height": 710}, offline=True)
         page.goto(file.as_uri())
         for fold in page.locator("button.fold").all():
             fold.click()
         page.locator("main").focus()
-        for key in ("Space", "2", "1", "Space"):
-            page.keyboard.press(key)
+        for _ in range(3):  # give the first pictures their true labels
+            name = file_to_name[page.locator(".current img").get_attribute("alt")]
+            page.keyboard.press("l")
+            page.keyboard.insert_text(name.replace("/", " "))
+            page.keyboard.press("Enter")
         page.wait_for_timeout(500)
-        picture = Path(scratch, "page.png")
-        page.screenshot(path=picture)
-        small = Image.open(picture).convert("RGB").quantize(256, dither=Image.Dither.NONE)
-        small.save(Path(__file__).parent / "images" / "review.png", optimize=True)
+        page.screenshot(path=Path(__file__).parent / "images" / "review.png")
 
 
 if __name__ == "__main__":

@@ -40,7 +40,7 @@ def test_a_report_names_untested_classes_and_takes_real_unseen_ones(bcnn):
     photos = write_images("photos", 3, CLASS_TO_COLOUR | {"lime": (90, 230, 40)}, seed=7)
     shutil.rmtree(photos / "crimson")
     page = hiertool.report(bcnn, data=photos, with_unseen=True).read_text(encoding="utf-8")
-    assert "1 of the classes has no test image" in page and "warm &gt; red &gt; crimson." in page
+    assert "1 of the classes has no test image" in page and "<li>warm &gt; red &gt; crimson</li>" in page
     assert "From 3 images of classes that were never trained on" in page
 
 

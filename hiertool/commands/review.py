@@ -230,5 +230,6 @@ def review(
         value_range=opened.manifest.preprocessing.value_range,
     )
     files.write(target, page)
-    notice(f"{contents.about} The page holds them, their full paths and training examples: share it as you would those")
+    notice(contents.about.removesuffix("."))
+    notice("The page holds copies of the pictures and of training examples, and the pictures' paths")
     return target
