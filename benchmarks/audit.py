@@ -1,7 +1,7 @@
 """The audit against planted wrong labels, its time, the order of review, and the size and speed of the page.
 
-Usage: python benchmarks/audit.py FOLDER [--parts planted,time,order,page] [--cleanlab PYTHON] [--draws 3]
-Grocery and CIFAR-100 are read from $HIERTOOL_DATA. PYTHON has cleanlab[datalab] installed, and `page` needs Chromium.
+Usage: python benchmarks/audit.py FOLDER [--parts planted,strays,time,order,page] [--cleanlab PYTHON] [--draws 3]
+The sets are read from $HIERTOOL_DATA. PYTHON has cleanlab[datalab] installed, and `page` needs Chromium.
 Runs are kept in FOLDER, so that a stopped benchmark goes on.
 """
 
@@ -27,6 +27,7 @@ from hiertool.tree.read import read_tree
 
 WRONG_SHARE = 0.05
 CIFAR_PER_CLASS = 20
+STRAYS = 20
 TIMED_IMAGES = 5000
 FIRST_LABELS, MORE_LABELS = 3, 200
 SCROLL = """async () => {
@@ -102,6 +103,24 @@ def planted_figures(name, draw, options):
     return figures
 
 
+def stray_figures(draw, folder):
+    """Caltech-101 pictures are put among Grocery's, under labels drawn at random."""
+    rng, (tree, images) = np.random.default_rng(draw), read_set("grocery")
+    strays = rng.choice(read_source("caltech101").images.paths, STRAYS, replace=False).tolist()
+    labels = [join_path(tree.paths[node]) for node in rng.choice(tree.leaf_to_node, STRAYS)]
+    data = [
+        manifest(folder / "clean.csv", images.part("train"), tree),
+        write_manifest(folder / "strays.csv", strays, labels, ["train"] * STRAYS),
+    ]
+    found = hiertool.data_audit(data=data)
+    is_stray, findings = np.isin([row["file"] for row in found], strays), np.array([row["finding"] for row in found])
+    return {
+        "strays called unusual": (findings[is_stray] == "unusual").mean(),
+        "strays called unusual or doubted": np.isin(findings[is_stray], ["unusual", "doubted"]).mean(),
+        "others called unusual": (findings[~is_stray] == "unusual").mean(),
+    }
+
+
 def trained(folder, **settings):
     return folder if folder.exists() else hiertool.train_bcnn(out=folder, **settings)
 
@@ -169,7 +188,7 @@ def time_page(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--parts", default="planted,time,order,page")
+    parser.add_argument("--parts", default="planted,strays,time,order,page")
     parser.add_argument("--sets", default="grocery,cifar100", help="for `planted`")
     parser.add_argument("--cleanlab", metavar="PYTHON")
     parser.add_argument("--draws", type=int, default=3)
@@ -179,6 +198,8 @@ def main():
     if "planted" in parts:
         for name in options.sets.split(","):
             print_draws(name, [planted_figures(name, draw, options) for draw in draws])
+    if "strays" in parts:
+        print_draws("Strays", [stray_figures(draw, options.folder) for draw in draws])
     if "time" in parts:
         time_audit(options.folder)
     if "order" in parts:

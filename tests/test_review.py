@@ -1,5 +1,6 @@
 """The loop of review, through the commands: audit, sort, review, and train again."""
 
+import io
 import json
 import re
 import shutil
@@ -18,7 +19,9 @@ from playwright.sync_api import expect
 import hiertool
 from hiertool.commands import review as review_command
 from hiertool.errors import InputError
+from hiertool.model.extractor import Extractor
 from hiertool.runs import Run
+from hiertool.training import recipe
 
 DISTINCT = {name: CLASS_TO_COLOUR[name] for name in ("scarlet", "amber", "navy", "teal")}
 
@@ -48,6 +51,11 @@ def dump():
 
 def page_data(file):
     return json.loads(re.search(r'id="data">(.*?)</script>', Path(file).read_text(encoding="utf-8"))[1])
+
+
+def best_guesses(data):
+    names = data["names"]
+    return {data["folder"] + file: names[card["guesses"][0][0]] for card in data["cards"] for file in card["files"]}
 
 
 def labels_of(run):
@@ -80,6 +88,15 @@ def test_the_audits_doubts_are_corrected_in_the_page(mislabelled, backbone):
         corrections = save_corrections(page)
     second = hiertool.train_flat(from_run=first, data=[mislabelled, corrections], epochs=1)
     assert labels_of(second) == labels_of(first) | {Path("photos/amber/was-navy.png").resolve(): ("navy",)}
+
+
+def test_a_run_with_no_published_weights_is_audited_by_the_default_backbone(run, backbone, monkeypatch):
+    monkeypatch.setattr(recipe, "PRETRAINED_BACKBONE", backbone)
+    again = hiertool.train_flat(from_run=run, epochs=1)
+    for one in (run, again):
+        data = page_data(hiertool.review(one))
+        assert len(data["cards"]) >= 20
+        assert all(data["names"][card["label"]] == Path(card["files"][0]).parent.name for card in data["cards"])
 
 
 @needs_browser
@@ -137,8 +154,7 @@ def test_every_method_learns_new_classes_wherever_the_page_puts_them(run, home, 
 def test_a_page_shows_every_methods_answers_in_the_users_own_classes(run, dump):
     data, rows = page_data(hiertool.review(run, dump)), hiertool.predict(run, dump)
     assert data["names"] == list(Run.open(run).trunk.tree.names) and len(data["examples"]) == 7
-    best = {data["folder"] + card["files"][0]: data["names"][card["guesses"][0][0]] for card in data["cards"]}
-    assert best == {str(Path(row["file"]).resolve()): row["path"][-1].split(" > ")[-1] for row in rows}
+    assert best_guesses(data) == {str(Path(row["file"]).resolve()): row["path"][-1].split(" > ")[-1] for row in rows}
 
 
 def test_copies_share_a_card_and_a_large_dump_says_what_it_left_out(flat, dump, monkeypatch, capsys):
@@ -154,6 +170,17 @@ def test_copies_share_a_card_and_a_large_dump_says_what_it_left_out(flat, dump, 
     assert "the 3 pictures most worth a look, of 11" in page.read_text(encoding="utf-8")
 
 
+def test_a_second_review_of_a_dump_encodes_nothing(mislabelled, backbone, monkeypatch):
+    run = hiertool.train_flat(data=mislabelled, backbone=backbone, train_stages=0, epochs=2)
+    dump = write_images("dump", 10, DISTINCT, seed=5)
+    data = page_data(hiertool.review(run, dump))
+    assert best_guesses(data) == {
+        str(Path(row["file"]).resolve()): row["path"][-1] for row in hiertool.predict(run, dump)
+    }
+    monkeypatch.delattr(Extractor, "forward")
+    assert page_data(hiertool.review(run, dump)) == data
+
+
 def test_a_page_does_without_training_images_that_are_gone(mislabelled, dump):
     run = hiertool.train_flat(data=mislabelled, **QUICK | {"epochs": 1})
     mislabelled.rename("moved")
@@ -165,6 +192,7 @@ def test_a_page_does_without_training_images_that_are_gone(mislabelled, dump):
     ("images", "options", "message"),
     [
         ("missing", {}, "no file or folder missing"),
+        ("-", {}, "no images to review"),
         ("empty.png", {}, "None of the images can be read"),
         ("dump", {"out": "dump/navy/5-000.png"}, "must end in .html"),
         ("dump", {"min_confidence": 2}, "out of range"),
@@ -172,7 +200,8 @@ def test_a_page_does_without_training_images_that_are_gone(mislabelled, dump):
         ([np.zeros((8, 8, 3), np.uint8)], {}, "works on files"),
     ],
 )
-def test_bad_input_to_review_writes_nothing(flat, dump, images, options, message):
+def test_bad_input_to_review_writes_nothing(flat, dump, images, options, message, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO()))
     Path("empty.png").touch()
     with pytest.raises(InputError, match=message):
         hiertool.review(flat, images, **options)

@@ -108,6 +108,15 @@ def test_a_selection_of_an_audit_is_accepted_or_kept():
         assert saved(page) == {"a": "bird > gull", "b": "bird > gull", "c": "> gull"}
 
 
+@needs_browser
+def test_an_enlarged_picture_leads_to_its_original():
+    with opened(write_page([card("nest#1%?é.png", GULL, 0.9)])) as page:
+        press(page, "Space")
+        with page.context.expect_page() as original:
+            page.locator("#file").click()
+        expect(original.value.locator("img")).to_have_js_property("naturalWidth", 40)
+
+
 def test_a_page_keeps_to_its_size_and_names_no_training_file(monkeypatch):
     monkeypatch.setattr(review, "PAGE_BYTES", 200_000)
     cards = [review.Card([photo(f"{n}.jpg", (600, 400))], n, GULL, 1, [(GULL, 1)], False) for n in range(20)]

@@ -36,3 +36,11 @@ def test_predictions_take_a_line_each_at_80_columns(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
     views.predictions(rows)
     assert rows[0]["file"] in capsys.readouterr().out
+
+
+def test_names_too_long_for_a_table_are_listed_whole(capsys, monkeypatch):
+    name = "God-Morgon-Orange-Red-Grapefruit-Juice"
+    row = {"path": ["Juice", name], "probabilities": [0.9, 0.6], "confidence": 0.6, "familiarity": 0.5}
+    monkeypatch.setenv("COLUMNS", "80")
+    views.predictions([row | {"file": f"dump/{name}_001.jpg", "answer": ["Juice", name]}])
+    assert capsys.readouterr().out == f"{name}_001.jpg\n    answer: {name}    confidence: 60.00%\n"

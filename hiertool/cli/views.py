@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from hiertool.cli.output import cell, pairs, table, width
+from hiertool.cli.output import cell, pairs, table, width, write
 
 SHOWN_ROWS = 10
 WHOLE = 1000  # parts of a path: more than any has
@@ -88,6 +88,33 @@ def _tails(texts: set[str], separator: str, parts: int) -> dict[str, str]:
     return text_to_tail
 
 
+def _fits(rows: list[dict[str, Any]]) -> bool:
+    keys = [key for key in rows[0] if any(row[key] is not None for row in rows)]
+    widths = [max(len(key), *(len(cell(key, row[key])) for row in rows)) for key in keys]
+    return sum(widths) + 2 * len(widths) <= width()
+
+
+def _table_or_list(rows: list[dict[str, Any]], title: str | None = None) -> None:
+    """Where a table would break names, each file gets a line, with the rest of its row below."""
+    if _fits(rows):
+        table(rows, title)
+        return
+    lines = [title] if title else []
+    for row in rows:
+        lines += [cell("file", row["file"])] if row["file"] else []
+        line = ""
+        for key, value in row.items():
+            if key == "file" or value is None:
+                continue
+            text = f"    {key.replace('_', ' ')}: {cell(key, value)}"
+            if line and len(line + text) > width():
+                lines.append(line)
+                line = ""
+            line += text
+        lines.append(line)
+    write(f"{line}\n" for line in lines)
+
+
 def _fitted(rows: list[dict[str, Any]], node_keys: tuple[str, ...]) -> list[dict[str, Any]]:
     """The rows, with as many of the files' folders and of the nodes' groups as the terminal has room for."""
     files = {row["file"] for row in rows} - {None}
@@ -96,9 +123,7 @@ def _fitted(rows: list[dict[str, Any]], node_keys: tuple[str, ...]) -> list[dict
         key_to_tails = dict.fromkeys(node_keys, _tails(nodes, " > ", node_parts))
         key_to_tails["file"] = _tails(files, os.sep, file_parts)
         fitted = [row | {key: tails.get(row[key]) for key, tails in key_to_tails.items()} for row in rows]
-        keys = [key for key in rows[0] if any(row[key] is not None for row in rows)]
-        widths = [max(len(key), *(len(cell(key, row[key])) for row in fitted)) for key in keys]
-        if sum(widths) + 2 * len(widths) <= width():
+        if _fits(fitted):
             break
     return fitted
 
@@ -129,7 +154,7 @@ def predictions(rows: list[dict[str, Any]]) -> None:
     for line in fitted:
         if chance := line.pop("chance"):
             line["best_guess"] += f" {chance}"
-    table(fitted)
+    _table_or_list(fitted)
     table({"unreadable": row["file"], "error": row["error"]} for row in rows if "error" in row)
 
 
@@ -139,7 +164,7 @@ def audit(rows: list[dict[str, Any]], title: str | None = None) -> None:
     for line, row in zip(lines, rows):
         if row["finding"] == "unusual":
             line["suggestion"] = "(like nothing else)"
-    table(_fitted(lines, ("label", "suggestion")), title)
+    _table_or_list(_fitted(lines, ("label", "suggestion")), title)
 
 
 def findings(rows: list[dict[str, Any]]) -> None:

@@ -80,7 +80,7 @@ def data_audit(
     images = preparing.prepared(listed, survey(listed.paths).value_range)
     audit = audited(images, used, backbone, hardware)
     notice(
-        f"Of {len(images):,} images, {(audit.doubted & ~audit.unusual).sum():,} have a label that is probably wrong, "
-        f"and {audit.unusual.sum():,} look like nothing else in the set"
+        f"Audited {len(images):,} images. Labels that are probably wrong: {(audit.doubted & ~audit.unusual).sum():,}. "
+        f"Pictures like nothing else in the set: {audit.unusual.sum():,}"
     )
     return _rows(images, used, audit, top)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from hiertool import files
+from hiertool.backbones import registry
 from hiertool.commands.prediction import Predictor, check_sources, each_image, image_files
 from hiertool.config.settings import Data, Hardware, Precision, resolve
 from hiertool.console import notice, progress
@@ -157,7 +158,8 @@ def _of_audit(run: Run, backbone: str | None, hardware: Hardware, data: Data) ->
     if len(found) < len(run.images):
         notice(f"Left out {len(run.images) - len(found):,} images that have changed or gone since training")
     images = preparing.prepared(_nameable(found), run.manifest.preprocessing.value_range)
-    backbone = backbone or (run.recipe.backbone if run.recipe.pretrained else None)
+    if not backbone and run.recipe.pretrained and registry.find(run.recipe.backbone).has_weights:
+        backbone = run.recipe.backbone
     audit = audited(images, run.trunk.tree, backbone, hardware)
     cards = [
         Card(
@@ -208,6 +210,8 @@ def review(
     opened = Run.open(run)
     own_data = resolve(Data, {"data": data}) if data else opened.recipe
     paths = list(dict.fromkeys(os.path.abspath(str(path)) for path in each_image(sources)))
+    if images is not None and not paths:
+        raise InputError("There are no images to review. Name some, or none at all to review the run's own labels.")
     target = files.output_path(out, (".html", ".htm"), inputs=[*opened.inputs(), *paths])
     if images is None:
         contents = _of_audit(opened, backbone, hardware, own_data)

@@ -15,6 +15,8 @@ function add(parent, tag, className = "", text = "") {
 
 const pictureUrl = (picture) => `data:image/webp;base64,${pictures[picture].textContent}`;
 
+const fileUrl = (path) => `file://${path.replace(/[%#?]/g, encodeURIComponent)}`;
+
 function addPicture(parent, picture, alt = "") {
   return Object.assign(add(parent, "img"), { src: pictureUrl(picture), alt, decoding: "async", draggable: false });
 }
@@ -94,8 +96,8 @@ function choicesOf(card) {
 function drawViewer() {
   const card = view.current, decision = decisionOf(card);
   byId("large").src = pictureUrl(card.picture);
-  byId("file").textContent = card.files[0];
-  byId("place").textContent = `${view.shown.indexOf(card) + 1} of ${view.shown.length}`;
+  Object.assign(byId("file"), { textContent: card.files[0], href: fileUrl(data.folder + card.files[0]) });
+  byId("place").textContent = [view.shown.indexOf(card) + 1, view.shown.length].map((n) => n.toLocaleString("en")).join(" of ");
   byId("decision").textContent = decision ? decisionText(card) : "";
   byId("burst").hidden = card.files.length === 1;
   byId("whole").checked = !isAlone(card);
