@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -149,6 +150,18 @@ def test_every_method_learns_new_classes_wherever_the_page_puts_them(run, home, 
     again = getattr(hiertool, f"train_{method}")(from_run=run, data=[home / "shapes", corrections], epochs=1)
     new = {("lime",), ("greens", "olive"), ("warm", "red", "dark", "rust")}
     assert set(Run.open(again).trunk.tree.leaves) == {*Run.open(run).trunk.tree.leaves, *new}
+
+
+def test_the_suggested_command_keeps_an_earlier_rounds_corrections(flat, home, dump, capsys):
+    def correct(run, name, file):
+        hiertool.review(run, dump)
+        Path(name).write_text(f"path,label,split\n{file},> no,\n")
+        words = shlex.split(capsys.readouterr().err.partition(f"as {name}, and run: hiertool ")[2])
+        return cli(*words, "--epochs=1").stdout.strip()
+
+    files = [(dump / name / "5-000.png").resolve() for name in ("navy", "teal")]
+    last = correct(correct(flat, "corrections.csv", files[0]), "corrections-2.csv", files[1])
+    assert labels_of(last) == labels_of(flat) | dict.fromkeys(files, ("no",))
 
 
 def test_a_page_shows_every_methods_answers_in_the_users_own_classes(run, dump):

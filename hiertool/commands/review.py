@@ -1,6 +1,7 @@
 """`review`: a page for correcting a run's answers on new images, or the doubtful labels of its own."""
 
 import os
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -184,6 +185,20 @@ def _of_audit(run: Run, backbone: str | None, hardware: Hardware, data: Data) ->
     return Contents(shown, _few_of_each(images[~is_doubtful & (images.splits == "train")]), about)
 
 
+def _next_step(run: Run, data: Data) -> str:
+    """The training command, with all that the run has learned from, so that a second round keeps the first's work."""
+    names, name, number = {os.path.basename(source) for source in data.data}, "corrections.csv", 1
+    while name in names:
+        number += 1
+        name = f"corrections-{number}.csv"
+    words = ["hiertool", "train", run.manifest.method, "--from-run", str(run.path)]
+    for source in [*data.data, name]:
+        words += ["--data", source]
+    for option, value in (("--columns", data.columns), ("--ranks", data.ranks)):
+        words += [option, value] if value else []
+    return f"Next, put the file that it saves here as {name}, and run: {shlex.join(words)}"
+
+
 def review(
     run: PathLike,
     images: PathLike | Iterable[PathLike] | None = None,
@@ -236,4 +251,5 @@ def review(
     files.write(target, page)
     notice(contents.about.removesuffix("."))
     notice("The page holds copies of the pictures and of training examples, and the pictures' paths")
+    notice(_next_step(opened, own_data))
     return target
