@@ -2,7 +2,7 @@ PYTHON ?= python3
 DEVICE ?= cuda
 BIN := .venv/bin
 
-.PHONY: install demo test test-real lint examples gpu-check docs
+.PHONY: install demo test test-real lint examples lower-bounds gpu-check docs
 
 install: .venv/installed
 
@@ -28,6 +28,9 @@ lint: install
 
 examples: install
 	PATH="$(CURDIR)/$(BIN):$$PATH" tests/examples.sh
+
+lower-bounds: install
+	.ci/lower-bounds
 
 gpu-check: install
 	$(BIN)/python benchmarks/gpu_check.py --device $(DEVICE)

@@ -12,6 +12,7 @@ from functools import partial
 import grocery
 import harness
 import inference
+import manifests
 import scale
 import training
 import treecnn
@@ -27,6 +28,7 @@ NAME_TO_BENCHMARK = {
     "bcnn": training.bcnn_b,
     "finetune": training.fine_tuning,
     "commands": scale.light_commands,
+    "manifests": manifests.million_rows,
     "scale": scale.growth,
     "memory": scale.under_a_memory_cap,
 }

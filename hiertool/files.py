@@ -120,8 +120,11 @@ def plot_path(target: PathLike | None, *, inputs: Iterable[PathLike] = ()) -> Pa
     return output_path(target, (".png", ".svg", ".pdf"), inputs=inputs) if target else None
 
 
-def _rename(scratch: Path, target: Path) -> None:
-    """Windows refuses while any program has either file open, as a virus scanner briefly does with each new one."""
+def put_in_place(scratch: Path, target: Path) -> None:
+    """Rename a finished file, once it is on the disk."""
+    with scratch.open("rb+") as file:
+        os.fsync(file.fileno())
+    # Windows refuses while any program has either file open, as a virus scanner briefly does with each new one.
     for delay in RETRY_SECONDS:
         with suppress(PermissionError):
             scratch.replace(target)
@@ -143,9 +146,7 @@ def replacing(target: Path) -> Iterator[Path]:
     scratch = target.with_name(f".partial-{os.urandom(4).hex()}-{target.name[-60:]}")  # two writers never share one
     try:
         yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        _rename(scratch, target)
+        put_in_place(scratch, target)
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -13,3 +13,12 @@ grep -q ',bcnn,base-a,' table3/mnist-a.csv
 
 OUT=curves "$examples/caltech-curves.sh" base-a digits --epochs 2 --limit 200
 for file in sweep.png similarity.png classes.png tree.yaml treecnn/weights.safetensors; do test -s "curves/$file"; done
+
+for split in train test; do
+  for digit in 0 1 2 3; do
+    mkdir -p "nested/$split/pair$((digit / 2))/$digit"
+    [ $split = train ] && pattern='00[0-5]*' || pattern='006*'
+    cp "$HIERTOOL_DATA"/digits/$digit/$pattern "nested/$split/pair$((digit / 2))/$digit"
+  done
+done
+python "$examples/coarse-labels.py" nested 1 base-a | grep -c accuracy | grep -qx 2

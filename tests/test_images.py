@@ -7,17 +7,20 @@ import numpy as np
 import pytest
 import torch
 from helpers import cli, write_images
+from pictures import swapped_profile
 from PIL import Image
 
 from hiertool import api
+from hiertool.data import decode as decoding
 from hiertool.data import limit, pixels
-from hiertool.data.decode import PixelFormat, decode
+from hiertool.data.decode import PixelFormat, decode, survey, view
 from hiertool.data.preparing import prepared
 from hiertool.data.sources import read_source
 from hiertool.model.transform import NOISE, Augment
 from hiertool.runs import Preprocessing
 
 ORANGE = (200, 100, 50)
+FILES = Path(__file__).parent / "fixtures" / "files"
 
 
 @pytest.mark.parametrize(
@@ -49,6 +52,53 @@ def test_exif_rotation_is_applied():
     Image.fromarray(np.rot90(upright)).save("turned.jpg", exif=exif)
     pixels = decode("turned.jpg", PixelFormat(8, 3))
     assert pixels[0].min() > 240 and pixels[-1].max() < 15
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [("resolution-as-text.jpg", (8, 12)), ("large-profile.png", (12, 8)), ("exif-not-tiff.png", (12, 8))],
+)
+def test_faulty_metadata_costs_no_picture(name, size):
+    image = view(FILES / name)
+    assert image.size == size and np.asarray(image).std() > 50
+
+
+def test_an_iphones_photo_is_read_in_a_folder():
+    Path("d/gull").mkdir(parents=True)
+    Path("d/gull/1.HEIC").write_bytes((FILES / "gull.HEIC").read_bytes())
+    (path,) = read_source("d").images.paths
+    assert decode(path, PixelFormat(64, 3)).mean(axis=(0, 1)) == pytest.approx([127, 124, 108], abs=3)
+
+
+def test_a_colour_profile_is_applied():
+    Image.new("RGB", (9, 9), ORANGE).save("wide.png", icc_profile=swapped_profile())
+    assert np.abs(decode("wide.png", PixelFormat(8, 3)) - np.array(ORANGE[::-1])).max() <= 3
+
+
+@pytest.mark.parametrize(("white", "top"), [(1, 1.02), (255, 260)])
+def test_a_float_image_a_little_above_white_does_not_turn_black(white, top):
+    values = np.full((8, 8), 0.4 * white, np.float32)
+    values[0, 0] = top
+    Image.fromarray(values).save("a.tif")
+    assert decode("a.tif", PixelFormat(8, 1))[[0, 4], [0, 4], 0].tolist() == [255, 102]
+
+
+@pytest.mark.parametrize(("kind", "levels"), [(np.uint16, (27300, 28800, 30300)), (np.float32, (-3.0, 1.0, 5.0))])
+def test_a_set_of_deep_images_has_one_range(kind, levels):
+    files = [f"{number}.tif" for number in range(3)]
+    for file, level in zip(files, levels):
+        Image.fromarray(np.full((8, 8), level, kind)).save(file)
+    format = PixelFormat(8, 1, survey(files).value_range)
+    assert [decode(file, format).mean() for file in files] == pytest.approx([0, 128, 255], abs=20)
+
+
+def test_a_large_image_shrinks_in_tiles_to_the_same_picture(monkeypatch):
+    Image.radial_gradient("L").convert("RGBA").save("a.png")
+    whole = decode("a.png", PixelFormat(16, 3))
+    monkeypatch.setattr(decoding, "LARGE", 1000)
+    monkeypatch.setattr(decoding, "TILE", 100)
+    assert view("a.png").size == (64, 64)
+    assert np.abs(decode("a.png", PixelFormat(16, 3)) - whole.astype(int)).max() <= 2
 
 
 def test_unreadable_files_give_their_reason(monkeypatch):

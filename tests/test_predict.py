@@ -115,7 +115,8 @@ def test_onnx_agrees_with_predict_and_the_example_needs_no_torch(run):
     assert hiertool.export(run, "model.onnx")["max_difference"] < 1e-3
     assert sys.prefix.encode() not in Path("model.onnx").read_bytes()
     paths = held_out(run)
-    script = "import runpy, sys; sys.modules['torch'] = None; del sys.argv[0]; runpy.run_path(sys.argv[0])"
+    script = "import runpy, sys; sys.modules['torch'] = None; del sys.argv[0]; "
+    script += "runpy.run_path(sys.argv[0], run_name='__main__')"
     lines = subprocess.check_output(
         [sys.executable, "-c", script, EXAMPLES / "onnx_predict.py", "model.onnx", *paths, "--target-accuracy=0.95"],
         text=True,

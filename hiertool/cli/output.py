@@ -1,6 +1,5 @@
 """Results on standard output: a table for a terminal or in Markdown, JSON or CSV for a pipe."""
 
-import json
 import os
 import re
 import shutil
@@ -133,7 +132,9 @@ def chosen(format: Format | None, piped: Format) -> Format:
 
 
 def _json(value: Any, indent: int | None = None) -> str:
-    return json.dumps(value, ensure_ascii=False, indent=indent) + "\n"
+    from hiertool.text.tables import json_text
+
+    return json_text(value, indent) + "\n"
 
 
 def _json_list(rows: Iterable[Row]) -> Iterable[str]:

@@ -1,6 +1,7 @@
 """`export`: a run as one ONNX file, checked against `predict`."""
 
 import json
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -25,6 +26,7 @@ from hiertool.tree.write import to_dict
 ExportPrecision = Literal["fp32", "int8"]
 TOLERANCE = 1e-3
 INT8_TOLERANCE = 0.05  # of the probability that rounding moves, on average over the images
+OUTPUTS = ("probabilities", "familiarity")
 TARGETS = (0.8, 0.9, 0.95, 0.99)
 
 
@@ -71,10 +73,25 @@ def _samples(run: Run, precision: ExportPrecision) -> np.ndarray:
     return np.stack(readable)
 
 
+def _checked(file: Path, pixels: np.ndarray, expected: np.ndarray, precision: ExportPrecision) -> float:
+    """The largest difference between the file's probabilities and `predict`'s, if they agree."""
+    session = Session(file)
+    differences = np.abs(np.concatenate([session(part)[0] for part in (pixels[:1], pixels[1:])]) - expected)
+    moved, tolerance = differences.max(), TOLERANCE
+    if precision == "int8":
+        moved, tolerance = differences.sum(axis=1).mean() / 2, INT8_TOLERANCE
+    if not moved <= tolerance:
+        raise HiertoolError(f"The exported model differs from `predict` by {moved:.2g}, so it was not written.")
+    return float(differences.max())
+
+
 def export(
     run: PathLike, out: PathLike = "model.onnx", *, precision: ExportPrecision = "fp32", unseen: float = UNSEEN
 ) -> dict[str, Any]:
-    """Write the model, from uint8 `images` (batch, size, size, channels) to `probabilities` and `familiarity`."""
+    """Write the model, from uint8 `images` (batch, size, size, channels) to `probabilities` and `familiarity`.
+
+    Weights of over 2 GB go in a second file, `out` with `.data` added.
+    """
     check_choice("precision", precision, ExportPrecision)
     Question(unseen=unseen)  # refuses a share that is out of range
     opened = Run.open(run)
@@ -83,33 +100,33 @@ def export(
     import onnx
     import torch
 
-    from hiertool.model.onnx import NotConvertible, quantised, to_onnx
+    from hiertool.model.onnx import NotConvertible, is_large, quantised, save, to_onnx
     from hiertool.model.whole import Whole
 
     model, pixels = method_of(opened).model(opened, EXACT), _samples(opened, precision)
-    expected = model(pixels)
+    expected, whole = model(pixels).probabilities, Whole(model)
+    target = target.resolve()  # a link stays, and its file is replaced
+    weights = files.output_path(f"{target}.data", inputs=opened.inputs()) if is_large(whole) else None
     try:
-        converted = to_onnx(Whole(model), [torch.from_numpy(pixels[:2])], ["images"], ["probabilities", "familiarity"])
+        examples = [torch.from_numpy(pixels[:2])]
+        converted = to_onnx(whole, examples, ["images"], OUTPUTS, any_size=precision == "fp32")
         converted = quantised(converted, pixels) if precision == "int8" else converted
     except NotConvertible as error:
         raise InputError(f"{opened.path} cannot be exported. {error}") from None
     own = {entry.key: entry.value for entry in converted.metadata_props}
     onnx.helper.set_model_props(converted, own | _metadata(opened, unseen))
-    content = converted.SerializeToString()
 
-    session = Session(content)
-    differences = np.abs(
-        np.concatenate([session(part)[0] for part in (pixels[:1], pixels[1:])]) - expected.probabilities
-    )
-    moved, tolerance = differences.max(), TOLERANCE
-    if precision == "int8":
-        moved, tolerance = differences.sum(axis=1).mean() / 2, INT8_TOLERANCE
-    if not moved <= tolerance:
-        raise HiertoolError(f"The exported model differs from `predict` by {moved:.2g}, so it was not written.")
-    files.write(target, content)
+    # The files are checked under their own names, since a large model names its weights' file.
+    written = [weights, target] if weights else [target]
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
+        save(converted, Path(scratch, target.name), weights.name if weights else None)
+        del converted
+        difference = _checked(Path(scratch, target.name), pixels, expected, precision)
+        for path in written:
+            files.put_in_place(Path(scratch, path.name), path)
     return {
         "file": str(Path(out)),
-        "bytes": len(content),
+        "bytes": sum(path.stat().st_size for path in written),
         "images_checked": len(pixels),
-        "max_difference": float(differences.max()),
-    }
+        "max_difference": difference,
+    } | ({"weights_file": str(weights)} if weights else {})

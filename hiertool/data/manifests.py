@@ -1,5 +1,6 @@
 """A manifest as an image table: CSV, a workbook, JSON records, COCO, or what `predict` printed."""
 
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,11 @@ from hiertool.text.tables import ByHand, Column, Table
 from hiertool.text.titles import split_in
 from hiertool.tree import NamePath, Tree
 from hiertool.tree.labels import join_path
+from hiertool.tree.ranks import is_titled
 from hiertool.tree.read import kind_of
 from hiertool.tree.tables import rank_paths
+
+FEW_IMAGES = 20  # among which each may have a class of its own
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ def _records_in(document: Any, origin: str) -> list[dict[str, Any]]:
     if isinstance(document, dict) and document:
         if all(map(is_image, document)):
             return [{"path": k} | (v if isinstance(v, dict) else {"label": v}) for k, v in document.items()]
+        if rows := records.transposed(document):
+            return rows
         lists = {key: value for key, value in document.items() if records.is_records(value)}
         if len(lists) > 1 and all(map(split_in, lists)):
             return [record | {"split": key} for key, value in lists.items() for record in value]
@@ -92,7 +98,7 @@ def _answered(table: Table) -> Table:
             # The levels' cells tell a `>` inside a name from one between names.
             path = next((path for path in reversed(paths) if " > ".join(path) == cell), None)
             kept.append(row)
-            labels.append("> " + (join_path(path) if path else cell))
+            labels.append("> " + (join_path(path) if path else cell.removeprefix("> ")))
     if not kept:
         raise InputError(f"{table.origin} is `predict`'s output, but no row of it has an answer.")
     if len(kept) < len(table):
@@ -111,6 +117,21 @@ def _check_group_is_no_rank(table: Table, groups: list[Column], labels: list[Nam
                 f"In {table.origin}, each class lies in one group, so that column looks like a rank. But 'group' is "
                 "for sites, bursts or patients, whose images must stay in one split. Say which it is, with "
                 f"--ranks {column.title},... or --columns group={column.title}."
+            )
+
+
+def _check_are_labels(table: Table, column: Column) -> None:
+    """Refuse captions, and cells that list several classes, which would each become a class."""
+    remedy = f"If each cell is one class, say so with --columns label={column.title}."
+    if not is_titled(column) and len(column.names) == len(table) > FEW_IMAGES:
+        raise InputError(f"{table.origin}: '{column.title}' differs for each image, so it holds no labels. {remedy}")
+    names, separator = set(column.names), re.compile(r"\s*[,;| ]\s*" if column.words == "labels" else r"\s*[,;|]\s*")
+    for name in column.names:
+        parts = set(separator.split(name))
+        if len(parts) > 1 and (parts <= names or name.startswith(("['", '["'))):
+            raise InputError(
+                f"{table.where(column.cells.index(name))}: '{name}' looks like several labels, but an image has one. "
+                + remedy
             )
 
 
@@ -149,6 +170,8 @@ def read_manifest(path: Path, tree: Tree | None, by_hand: ByHand, *, optional: b
     if not free and set(splits) == {roles.SKIP}:
         free = [Column("label", [""] * len(table))]
     ranks, label_columns = roles.label_columns(table, free, chosen, tree)
+    if ranks[-1].title not in chosen.titles and not (tree and set(ranks[-1].names) <= set(tree.names)):
+        _check_are_labels(table, ranks[-1])
     labels, own_levels = rank_paths(table, ranks)
 
     if not all(file.cells) or not all(labels):

@@ -35,7 +35,8 @@ def _is_split(column: Column) -> bool:
         return False
     splits = set(map(_split_of, column.names))
     if titles.SPLIT.fullmatch(column.words):
-        return bool(splits - {""})
+        is_numbered = column.is_numeric and 1 < len(column.names) <= 3  # which number is the test set, nobody can tell
+        return is_numbered or bool(splits - {""})
     is_plain = all(name.casefold() in titles.NAME_TO_SPLIT for name in column.names)
     return len(splits - {""}) > 1 or is_plain and bool(splits)
 
@@ -183,11 +184,10 @@ def label_columns(
         in_series = series(free)
         free = [c for c in free if c is label or _in_tree(c, names) >= 0.5 or c in in_series and label not in in_series]
     ranks = without_rare_ranks(find_ranks(table, free, label, per_image=True))
-    if not ranks:
-        ranks = [
-            c for c in free if c.sample and not titles.is_field(c.title) and c.share(lambda cell: "." in cell) < 0.5
-        ]
-        if len(ranks) != 1 or len(ranks[0].names) == len(table) > 20:
+    if not ranks:  # the labels may be numbers
+        others = [column for column in free if column.sample and not titles.is_field(column.title)]
+        ranks = list(filter(_is_class_ids, free)) or [c for c in others if c.share(lambda cell: "." in cell) < 0.5]
+        if len(ranks) != 1:
             raise InputError(
                 f"{table.origin} has no column that is plainly the labels. Its columns are: "
                 f"{some((c.title for c in table.columns), 12)}. Name it with --columns label=TITLE, or --ranks."

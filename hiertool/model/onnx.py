@@ -2,9 +2,11 @@
 
 import io
 import logging
+import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -35,18 +37,19 @@ def _silence() -> Iterator[None]:
 
 
 def _traced(module: nn.Module, examples: tuple[Tensor, ...], inputs: list[str], outputs: list[str]) -> onnx.ModelProto:
-    file = io.BytesIO()
-    torch.onnx.export(
-        module,
-        examples,
-        file,  # type: ignore[arg-type]
-        input_names=inputs,
-        output_names=outputs,
-        dynamic_axes={name: {0: "batch"} for name in inputs + outputs},
-        opset_version=OPSET,
-        dynamo=False,
-    )
-    return onnx.load_from_string(file.getvalue())
+    with tempfile.TemporaryDirectory() as folder:  # where torch puts the weights of a large model
+        file = Path(folder, "model.onnx")
+        torch.onnx.export(
+            module,
+            examples,
+            str(file),
+            input_names=inputs,
+            output_names=outputs,
+            dynamic_axes={name: {0: "batch"} for name in inputs + outputs},
+            opset_version=OPSET,
+            dynamo=False,
+        )
+        return onnx.load(file)
 
 
 def _exported(
@@ -75,19 +78,32 @@ def _without_notes(model: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
+def is_large(module: nn.Module) -> bool:
+    return sum(tensor.nbytes for tensor in (*module.parameters(), *module.buffers())) > LARGEST_BYTES
+
+
+def save(model: onnx.ModelProto, path: Path, weights_name: str | None) -> None:
+    """Write a model. With `weights_name`, its weights go in a file of that name beside it."""
+    onnx.save_model(model, path, format="protobuf", save_as_external_data=bool(weights_name), location=weights_name)
+
+
 def to_onnx(
-    module: nn.Module, examples: Sequence[Tensor], input_names: Sequence[str], output_names: Sequence[str]
+    module: nn.Module,
+    examples: Sequence[Tensor],
+    input_names: Sequence[str],
+    output_names: Sequence[str],
+    *,
+    any_size: bool = False,
 ) -> onnx.ModelProto:
     """`module`, in fp32 on the CPU and put in eval mode, for batches of any size. It returns a tuple of tensors.
 
     The module is traced, so it must read a batch's size as `x.shape[0]`, never as `len(x)`.
+    With `any_size`, the result may be too large to serialise, and must be written by `save`.
     """
-    size = sum(tensor.nbytes for tensor in (*module.parameters(), *module.buffers()))
-    if size > LARGEST_BYTES:
-        raise NotConvertible(f"Its weights take {size / 1e9:.1f} GB, and one ONNX file holds at most 2 GB.")
-    pairs = tuple(
-        torch.cat([example[:1], example[-1:]]) for example in examples
-    )  # a batch of one would be fixed at one
+    if not any_size and is_large(module):
+        raise NotConvertible("Its weights are too large: one ONNX file, as int8 needs, holds at most 2 GB.")
+    # A batch of one would be fixed at one.
+    pairs = tuple(torch.cat([example[:1], example[-1:]]) for example in examples)
     # Tracing takes a quarter of the time. torch.export knows more operations, and will outlive it.
     for convert in (_traced, _exported):
         try:

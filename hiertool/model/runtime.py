@@ -56,7 +56,7 @@ class Session:
     With `few`, the threads share each image instead, which answers for a single one sooner.
     """
 
-    def __init__(self, model: bytes, *, few: bool = False) -> None:
+    def __init__(self, model: bytes | Path, *, few: bool = False) -> None:
         onnxruntime = _onnxruntime()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = min(thread_count(), MOST_SHARING_THREADS) if few else 1

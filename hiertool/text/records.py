@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any
 
 from hiertool.errors import InputError
+from hiertool.text.sheets import is_usual_title
 from hiertool.text.tables import Column, Table
 from hiertool.text.titles import words
 
@@ -41,6 +42,23 @@ def parse_json(text: str, origin: str) -> Any:
 
 def is_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
+
+
+def transposed(document: dict[str, Any]) -> list[dict[str, Any]] | None:
+    """The records of a table that is stored by columns, or as a header and rows, as data frames are. Or None."""
+    header, rows = document.get("columns"), document.get("data")
+    if isinstance(header, list) and isinstance(rows, list) and all(isinstance(row, list) for row in rows):
+        return [dict(zip(map(str, header), row)) for row in rows]
+    columns = list(document.values())
+    if len(columns) < 2 or 2 * sum(map(is_usual_title, document)) < len(columns):
+        return None
+    if is_records(columns) and all(list(column) == list(columns[0]) for column in columns):
+        columns = [list(column.values()) if "".join(column).isdecimal() else None for column in columns]
+    if not all(isinstance(column, list) and len(column) == len(columns[0]) for column in columns):
+        return None
+    if any(isinstance(cell, list | dict) for column in columns for cell in column):
+        return None
+    return [dict(zip(document, row)) for row in zip(*columns)]
 
 
 def _cell(key: str, value: Any) -> str:

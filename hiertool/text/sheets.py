@@ -61,8 +61,10 @@ def _is_data(title: str, cells: list[str]) -> bool:
         return False
     if is_image(title) or title in below:
         return True
-    if any(pattern.fullmatch(title) and all(map(pattern.fullmatch, below)) for pattern in (NUMBER, CODE)):
-        return True
+    for pattern in (NUMBER, CODE):
+        starts = [bool(pattern.fullmatch(cell.split()[0])) for cell in [title, *below]]
+        if starts[0] and 2 * sum(starts[1:]) > len(below):
+            return True
     shapes = {re.sub(r"\d+", "0", cell) for cell in [title, *below]}
     return len(shapes) == 1 and len(below) > 1
 
@@ -110,24 +112,28 @@ def table_of(rows: Iterable[Line], origin: str, by_hand: ByHand) -> Table:
     """A table from numbered rows. With no header, the columns go by their numbers, which the user must give."""
     filled = (row for row in rows if "".join(row[1]).strip())
     head = list(islice(filled, HEAD_ROWS))
-    head = head[_header_index(head, by_hand.titles) :]
+    is_numbered = bool(by_hand.titles) and all(map(str.isdecimal, by_hand.titles))
+    head = head[_header_index(head, [] if is_numbered else by_hand.titles) :]
     if len(head) > 2 and all(RULE_OR_TYPE.fullmatch(cell.strip()) for cell in head[1][1]):
         del head[1]
     if len(head) < 2:
         raise InputError(f"{origin} needs a header row and at least one row below it.")
     cells, lines = _columns(chain(head[1:], filled), head[0][1], origin)
     header = [" ".join(title.split()) for title in head[0][1]]
-    is_numbered = bool(by_hand.titles) and all(map(str.isdecimal, by_hand.titles))
-    is_edge = len(header) == 2 and not any(map(is_usual_title, header)) and header[1] in cells[0]
-    if is_edge or any(map(_is_data, header, cells)) or is_numbered and not set(by_hand.titles) <= set(header):
-        if is_numbered:
+    usual = sum(map(is_usual_title, header))
+    is_edge = len(header) == 2 and not usual and header[1] in cells[0]
+    is_data = is_edge or any(map(_is_data, header, cells))
+    if is_numbered and (is_data or not set(by_hand.titles) <= set(header)):
+        if is_data or not usual:
             cells, lines = [[first, *column] for first, column in zip(header, cells)], [head[0][0], *lines]
-            header = [str(number) for number in range(1, len(header) + 1)]
-        elif not by_hand.titles and sum(map(is_usual_title, header)) < 2:
-            raise InputError(
-                f"{origin} has no header: its first row ({some(header, 6)}) is data. Add a row that names the columns, "
-                "or give them by number: --ranks 2,3, --columns parent=1,id=2 or --columns path=1,label=2."
-            )
+        header = [str(number) for number in range(1, len(header) + 1)]
+    elif is_data and len(header) == 1 and is_image(header[0]):
+        raise InputError(f"{origin} lists files with no labels. Add a column of labels, or pass their folder.")
+    elif is_data and not by_hand.titles and usual < 2:
+        raise InputError(
+            f"{origin} has no header: its first row ({some(header, 6)}) is data. Add a row that names the columns, "
+            "or give them by number: --ranks 2,3, --columns parent=1,id=2 or --columns path=1,label=2."
+        )
     if not lines:
         raise InputError(f"{origin} needs a header row and at least one row below it.")
     columns = [Column(title, column, position) for position, (title, column) in enumerate(zip(header, cells))]
@@ -155,7 +161,7 @@ def _split(text: str, delimiter: str, origin: str) -> Iterator[Line]:
 
 
 def from_csv(text: str, origin: str, by_hand: ByHand) -> Table:
-    """Cells may be separated by commas, semicolons, tabs or bars; and by spaces, in a list of image files."""
+    """Cells may be separated by commas, semicolons, tabs or bars; and by spaces, in a list of files or of pairs."""
     text = re.sub(r"\A(?:(?:\"?sep=.\"?|# .*|)\n)+", lambda match: "\n" * match[0].count("\n"), text)
     sample = text[:20_000]
 
@@ -165,7 +171,8 @@ def from_csv(text: str, origin: str, by_hand: ByHand) -> Table:
         return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
     delimiter = max(DELIMITERS, key=evenness)
-    if delimiter not in sample and any(map(SPACED_PATH.fullmatch, sample.split("\n")[:2])):
+    is_spaced = len(by_hand.titles) > 1 or any(map(SPACED_PATH.fullmatch, sample.split("\n")[:2]))
+    if delimiter not in sample and is_spaced:
         delimiter = " "
     table = table_of(_split(text, delimiter, origin), origin, by_hand)
     if re.search(r"'[=+\-@]", text):

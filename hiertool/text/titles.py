@@ -33,7 +33,7 @@ def split_in(name: str) -> str:
 
 PATH = re.compile(r"(image |img |relative |local )?(file ?)?(path|name|file)s?|image|img|photo|picture")
 SPLIT = re.compile(r"(data ?)?(split|subset|partition|set)( name)?|usage|phase|train test( split)?")
-SPLIT_FLAG = re.compile(r"is (train(ing)?|val(id|idation)?|test)( image| img| set)?")
+SPLIT_FLAG = re.compile(r"(is train|(is |in |for )?(training|val(id|idation)?|test))( image| img| set)?")
 GROUP = re.compile(
     r"(\w+ )?(group|seq|sequence|site|location|camera|event|patient|subject|lesion|observation) (id|uuid)|"
     r"(group|site|location|station|camera|camera trap|trap|deployment|seq|sequence|burst|event|encounter|visit|"
@@ -43,7 +43,7 @@ GROUP = re.compile(
 
 ID = re.compile(
     r"(.* )?(ids?|[ug]?u?id|key|code|index|idx|no|nr|number|hash|slug|identifier)|"
-    r"\w+code|(ws|wn|tax|taxon)id|unnamed \d+|"
+    r"\w+code|(m|ws|wn|tax|taxon)id|unnamed \d+|"
 )
 NOTE = re.compile(
     r"(.* )?(notes?|comments?|remarks?|desc|description( \w\w)?|definition|summary|caption|count|total|size|"
@@ -89,7 +89,7 @@ NAME = tuple(
     )
 )
 CHILDREN = re.compile(
-    r"child(ren|s)?( ids| nodes)?|kids|nodes|items|members|narrower|leaves|"
+    r"child(ren|s)?( ids| nodes)?|kids|nodes|items|members|narrower|leaves|species|genera|"
     r"(sub ?)?(categories|classes|groups)|sub ?(category|class|group|types|tree|taxa|nodes)"
 )
 # A key that holds the whole list or tree, beside notes about it.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from hiertool.console import notice
 from hiertool.errors import InputError, some
 from hiertool.text import titles
-from hiertool.text.records import from_records, is_records
+from hiertool.text.records import from_records, is_records, transposed
 from hiertool.text.sheets import CODE, is_usual_title
 from hiertool.text.tables import NUMBER, ByHand
 from hiertool.text.yaml import Folded
@@ -18,6 +18,7 @@ from hiertool.tree.tables import class_paths
 from hiertool.tree.tree import SEPARATOR, NamePath, check_size, clean
 
 OWN_KEYS = {"data", "levels", "tree"}
+LIST_TITLE = re.compile(r"((\w+ )?(label|class|category) )?(names|ids)|(fine|coarse) (labels|classes)")
 
 
 class Found(NamedTuple):
@@ -92,11 +93,22 @@ def _nested_paths(value: Any, above: NamePath, only_children: Counter[str], is_o
         yield (*above, str(value).lower() if isinstance(value, bool) else value)
 
 
+def _check_groups_are_no_keys(paths: list[NamePath]) -> None:
+    """`species` under every group, or `fine_label_names` anywhere, says what its list holds, and is no group."""
+    groups = {path[:-1] for path in paths if len(path) > 1}
+    for name, count in Counter(group[-1] for group in groups).items():
+        is_title = is_usual_title(name) or _is_children_key(name) or titles.NOTE.fullmatch(titles.words(name))
+        if is_title and count > 1 or LIST_TITLE.fullmatch(titles.words(name)):
+            raise InputError(f"'{name}' looks like a key, not a group. If it is a group, put the whole under 'tree:'.")
+
+
 def _from_nested(value: Any, *, is_own: bool = False) -> list[NamePath]:
     only_children: Counter[str] = Counter()
     paths = list(_nested_paths(value, (), only_children, is_own))
     if repeated := [text for text, count in only_children.items() if count > 1]:
         raise InputError(f"'{repeated[0]}' comes several times, like a field. Write a group's one class as a list.")
+    if not is_own:
+        _check_groups_are_no_keys(paths)
     return paths
 
 
@@ -231,5 +243,5 @@ def from_document(document: Any, origin: str, by_hand: ByHand) -> Found:
         if own:
             found = _from_value(own.paths, origin, by_hand, is_own=True)
             return Found(found.paths, own.levels or found.levels, own.data)
-        document = _contents(document)
+        document = transposed(document) or _contents(document)
     return _from_value(document, origin, by_hand, is_own=False)

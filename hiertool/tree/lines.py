@@ -18,7 +18,7 @@ SHOWN_HEADING = re.compile(r"(.*) \([\d,]+ leaves\)")  # the first line of `tree
 
 def other_separator(names: Sequence[str]) -> str | None:
     """The sign, such as `/`, with which most of these names spell paths that share their starts."""
-    for separator in ("/", "\\", "|", "::", "»", "›", "→", ";", ":"):
+    for separator in ("/", "\\", "|", "::", "»", "›", "→", ";", ":", " - ", "."):
         starts = [name.strip(separator).partition(separator) for name in set(names)]
         tops = Counter(top for top, found, _ in starts if found)
         if 2 * tops.total() >= len(starts) and len(tops) < tops.total():
@@ -33,7 +33,7 @@ def _counts_up(numbers: Sequence[str]) -> bool:
 def _split_ids(lines: list[str]) -> tuple[list[str], list[str]] | None:
     """The id before each line, and the rest. It takes a different one on every line, and a digit or `/` in most."""
     for pattern in (MARKED_ID, SPACED_ID):
-        matches = [match for match in map(pattern.fullmatch, lines) if match and ">" not in match[1]]
+        matches = [match for match in map(pattern.fullmatch, lines) if match and ">" not in match[1] + match[2][0]]
         ids, rests = [match[1] for match in matches], [match[2] for match in matches]
         if len(set(ids)) < len(lines) or len(lines) < 2:
             continue
@@ -84,7 +84,7 @@ def _check_are_names(names: list[str], origin: str) -> None:
         fault = "is a Newick tree, whose inner nodes need not have names"
     elif first.startswith(("<", "@prefix", "format-version:", "digraph")):
         fault = "is markup, such as XML, RDF or OBO"
-    elif all(len(pair) == 2 and all(re.search(r"\d", word) for word in pair) for pair in words):
+    elif all(len(pair) == 2 and all(word[-1].isdigit() for word in pair) for pair in words):
         fault = "holds pairs of ids, with no names and no header to say which is the parent"
     elif all(len(pair) == 2 for pair in words) and {pair[0] for pair in words} & {pair[1] for pair in words}:
         if any(len({pair[side] for pair in words}) == len(words) for side in (0, 1)):
@@ -97,6 +97,19 @@ def _check_are_names(names: list[str], origin: str) -> None:
         fault = "has headings with no indents under them"
     if fault:
         raise InputError(f"{origin} {fault}. Write each class as 'a > b > c', or save a table with a header.")
+
+
+def _check_are_not_rows(texts: list[str], origin: str) -> None:
+    """A separator on every line marks a table's cells, unless it is in the name of the one node at the top."""
+    tops = {text.partition(">")[0].strip() for text in texts}
+    if len(tops) == 1:
+        texts = [text.partition(">")[2] for text in texts if ">" in text]
+    for sign in ",;|":
+        if len(texts) > 2 and all(sign in text for text in texts):
+            raise InputError(
+                f"{origin} has '{sign}' on every line, like a table with no header. Add one, or give the column of "
+                "paths by number, as in --ranks 2. If each line is one path, start it with '> '."
+            )
 
 
 def line_paths(text: str, origin: str, *, quiet: bool = False) -> tuple[list[NamePath], list[str] | None]:
@@ -129,4 +142,6 @@ def line_paths(text: str, origin: str, *, quiet: bool = False) -> tuple[list[Nam
             texts = [line[2:] for line in texts]
         elif all("->" in line or "=>" in line or ">>" in line for line in texts if ">" in line):
             texts = [re.sub(r"-+>|=>|>>", ">", line) for line in texts]
+        if has_paths:
+            _check_are_not_rows(texts, origin)
     return [split_path(re.sub(r"^(> |\\(?=#))", "", line)) for line in texts], None

@@ -21,6 +21,7 @@ CATCH_ALL = re.compile(r"others?|unknown|unidentified|misc\w*|general|various|sp
 DEPTH = re.compile(rf"(tier|level|rank|depth) \d+|{'|'.join(titles.LINNAEAN)}")
 AFFIXED = re.compile(r"(?:(super|main|master|top|coarse)|((?:sub ?){1,3}|fine))? ?(\w+?)(?: name)?")
 SPECIES, CLASS, NAME = 2, 3, 5  # places in `titles.LEAF`
+FEW_ROWS = 30  # in a shorter table, any column may nearly nest
 
 
 class Kind(IntEnum):
@@ -173,16 +174,16 @@ class _Chain:
             if is_titled(column):
                 loosely = not self.is_series or is_leaf_title(column)
             else:
-                loosely = not faults and not self.label and not self.is_series
+                by_chance = len(self.table) < FEW_ROWS and sum(map(is_titled, ranks)) > 1
+                loosely = not (faults or self.label or self.is_series or by_chance)
             if place and not _nests(own, codes[place - 1], loosely=loosely, repeated=self.per_image):
                 continue
             if place < len(ranks):
                 below = np.where(_telling(ranks[place]) > 0, codes[place], 0)
                 if not _nests(below, column.codes, loosely=loosely, repeated=self.per_image):
                     continue
-                if len(column.names) > _count(_joined(codes[place], column.codes) + 1) or self._is_sparse(
-                    column, place
-                ):
+                is_finer = len(column.names) > _count(_joined(codes[place], column.codes) + 1)
+                if is_finer or self._is_sparse(column, place):
                     continue
             found.append((faults, place))
         return [place for _, place in sorted(found)]
@@ -210,11 +211,11 @@ class _Chain:
 
     def repeats(self, column: Column) -> bool:
         """Whether a column adds nothing: it is the same on every row, or a rank's code or translation."""
-        if not self.ranks:
-            return False
         kind, has_titles = _kind(column), any(map(is_titled, self.ranks))
         if len(column.names) == 1 and not is_linnaean(column) and (self.label or kind >= Kind.UNKNOWN):
             return True
+        if not self.ranks:
+            return False
         is_many = len(column.names) >= 8 and not is_linnaean(column)
         if (kind == Kind.UNKNOWN or is_many) and self._is_one_for_each_leaf(column):
             return True
@@ -253,6 +254,8 @@ class _Chain:
         if not places:
             return False
         place = places[0]
+        if place < len(self.ranks) and sum(map(is_linnaean, self.ranks)) > 2 and not is_linnaean(column):
+            return False  # an informal group, such as "Birds", is no rank among the formal ones
         is_in_order = all((rank.position < column.position) == (at < place) for at, rank in enumerate(self.ranks))
         if not is_titled(column) and place < len(self.ranks) and not is_in_order:
             # Any column nests above names that each stand on one row, so only repeated rows are evidence.
@@ -312,8 +315,10 @@ def find_ranks(table: Table, free: Sequence[Column], label: Column | None = None
     chain = _Chain(table, ranks, label, per_image)
 
     def turn(column: Column) -> tuple[int, int, int]:
-        is_late = per_image and _leaf_place(column) == NAME  # an image or a person has a name too
-        return max(_kind(column), Kind.RANK if is_late else 0) * 2 + is_late, _leaf_place(column), column.position
+        kind = _kind(column)
+        if per_image and kind == Kind.LEAF and _leaf_place(column) == NAME:  # an image or a person has a name too
+            return Kind.RANK, len(titles.LEAF) + 1, column.position
+        return kind, _leaf_place(column), column.position
 
     unplaced = []
     for column in sorted((column for column in columns if column not in ranks and column is not label), key=turn):
@@ -321,7 +326,9 @@ def find_ranks(table: Table, free: Sequence[Column], label: Column | None = None
             unplaced.append(column)
     for column in unplaced:
         chain.check_without(column)
-    is_untitled = len(ranks) > 1 and not is_titled(ranks[-1]) and (ranks[-1].codes > 0).mean() > 0.9
+    if len(ranks) > 2 and ranks[-2].words == "specific epithet" and _count(_paths(ranks)) == _count(_paths(ranks[:-1])):
+        del ranks[-2]  # the species' whole name follows it
+    is_untitled = len(ranks) > 1 and not is_titled(ranks[-1]) and (ranks[-1].codes > 0).mean() > 0.5
     if is_untitled and _count(_paths(ranks)) == _count(_paths(ranks[:-1])):
         chain.refuse(f"'{ranks[-1].title}' has one name for each '{ranks[-2].title}', so it may only translate it")
     return ranks

@@ -8,7 +8,7 @@ from pathlib import Path
 from hiertool import presets
 from hiertool.errors import InputError
 from hiertool.files import PathLike, describe, read_text
-from hiertool.text import records, sheets, yaml
+from hiertool.text import records, sheets, titles, yaml
 from hiertool.text.tables import ByHand, Table
 from hiertool.tree.documents import Found, from_document
 from hiertool.tree.folders import scan
@@ -33,6 +33,11 @@ class TreeFile:
 TreeSource = Tree | TreeFile | PathLike
 
 
+def _is_header(line: str) -> bool:
+    cells = [cell for cell in re.split("[,;\t|]", line) if titles.words(cell)]
+    return ">" not in line and any(sheets.is_usual_title(cell) or titles.is_field(cell) for cell in cells)
+
+
 def kind_of(text: str, suffix: str) -> str:
     """`yaml`, `json`, `table` or `lines`: by a file's suffix, or else by how its text looks."""
     if suffix.lower() in SUFFIX_TO_KIND:
@@ -46,11 +51,10 @@ def kind_of(text: str, suffix: str) -> str:
         return "yaml"
     is_even = [all(sign in line.strip() for line in lines[-3:]) and len(lines) > 1 for sign in sheets.DELIMITERS]
     if sum(">" in line for line in lines) > (0 if suffix.lower() == ".txt" else len(lines) / 2):
-        has_header = ">" not in lines[0] and any(map(sheets.is_usual_title, re.split("[,;\t|]", lines[0])))
-        return "table" if any(is_even) and has_header else "lines"
+        return "table" if any(is_even) and _is_header(lines[0]) else "lines"
     if re.match(r"---$|[\[{]|.*:( |$)", lines[0].strip()) or lines[0].startswith("- ") and ":" in text:
         return "yaml"
-    is_drawn = any(re.match(r"\s*[|`+]-", line) for line in lines)
+    is_drawn = any(re.match(r"[\s|]*[|`+]-+ ?[^-|:\s]", line) for line in lines)
     return "table" if any(is_even) and not is_drawn else "lines"
 
 
@@ -75,7 +79,7 @@ def _from_file(source: PathLike, by_hand: ByHand, optional: bool) -> TreeFile:
     else:
         text = read_text(source)
         kind = kind_of(text, suffix)
-        if kind == "table":
+        if kind == "table" or kind == "lines" and by_hand.titles and not optional:
             found = _from_table(sheets.from_csv(text, origin, by_hand), by_hand, optional)
         elif kind == "lines":
             found = Found(*line_paths(text, origin))

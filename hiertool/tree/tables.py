@@ -17,6 +17,7 @@ from hiertool.tree.ranks import find_ranks, holds_depths, holds_names, is_leaf_t
 from hiertool.tree.tree import CONTROL, SEPARATOR, NamePath, clean
 
 STRUCTURE = re.compile(r"(.* )?(parent\w*|ancest\w+|child\w*|lineage|level|tier|depth|rank|indent|lft|path)( .*)?")
+MINOR_RANK = re.compile("sub|super|infra|tribe|domain")
 Paths = tuple[list[NamePath], list[str] | None]  # each row's path, and the names of the levels
 
 
@@ -47,7 +48,8 @@ def _from_staircase(rows: list[NamePath]) -> list[NamePath] | None:
 def _check_not_merged(table: Table, ranks: Sequence[Column], row: NamePath, number: int) -> None:
     """A name that was written once for several rows leaves the same gap as a rank that a class lacks."""
     gap = ranks[row.index("")]
-    if gap is ranks[0] and not any(a and a == b for a, b in pairwise(gap.cells)):
+    is_likely = gap is ranks[0] or 2 * gap.cells.count("") > len(table)
+    if is_likely and not any(a and a == b for a, b in pairwise(gap.cells)):
         raise InputError(
             f"{table.where(number)}: '{gap.title}' is empty. Fill merged cells down, or write a name such as "
             f"'unplaced'. If the ranks are not {', '.join(rank.title for rank in ranks)}, name them with --ranks."
@@ -58,7 +60,7 @@ def rank_paths(table: Table, ranks: Sequence[Column]) -> Paths:
     """Each row's names, coarse to fine. A row may stop early, and a rank that it lacks is passed over."""
     for rank in ranks:
         if odd := next((name for name in rank.names if CONTROL.search(name) or name == SEVERAL), None):
-            fault = "several values, but an image has one label" if odd == SEVERAL else "a tab or a line break"
+            fault = "several values, but an image has one label" if odd == SEVERAL else "a tab, line break or escape"
             remedy = "Keep one." if odd == SEVERAL else "Remove it, or look for a quote that is not closed."
             raise InputError(f"{table.where(rank.cells.index(odd))}: '{rank.title}' holds {fault}. {remedy}")
     if len(ranks) == 1:
@@ -94,7 +96,8 @@ def without_rare_ranks(ranks: list[Column]) -> list[Column]:
     """Drop a rank such as `tribe` that most classes skip: it would put their genera on two levels."""
     kept = []
     for rank, below in pairwise(ranks):
-        if 2 * ((rank.codes == 0) & (below.codes > 0)).sum() <= (below.codes > 0).sum() or not is_linnaean(rank):
+        is_minor = is_linnaean(rank) and MINOR_RANK.search(rank.words)
+        if not is_minor or 2 * ((rank.codes == 0) & (below.codes > 0)).sum() <= (below.codes > 0).sum():
             kept.append(rank)
     return kept + ranks[-1:]
 
@@ -123,7 +126,8 @@ def _check_is_flat(table: Table, rank: Column) -> None:
         is_finer = len(column.names) > len(rank.names) and not column.is_numeric
         is_coarser_id = column.words and titles.ID.fullmatch(column.words) and 1 < len(column.names) < len(rank.names)
         is_structure = STRUCTURE.fullmatch(column.words) or holds_depths(column) or _has_nested_codes(column)
-        if is_structure or is_linked or is_finer or is_coarser_id or len(flags) > 2:
+        is_list = SEVERAL in column.names and not titles.is_field(column.title)
+        if is_structure or is_list or is_linked or is_finer or is_coarser_id or len(flags) > 2:
             raise InputError(
                 f"{table.origin}: only '{rank.title}' is read as a rank, but '{column.title}' may say how its names "
                 "nest. Give a column for each rank, or --columns id=TITLE,parent=TITLE,name=TITLE; "
