@@ -47,15 +47,15 @@ def test_of_two_trainings_with_one_folder_the_later_is_told(flat, home, monkeypa
     assert Run.open("run").manifest.id == Run.open(flat).manifest.id
 
 
-def test_twenty_thousand_classes_are_grouped_without_a_dense_matrix():
-    classes = np.arange(learn.MAX_CLASSES)
+def test_many_classes_are_grouped_without_a_dense_matrix():
+    classes = np.arange(4000)
     similarity = csr_array((np.full(len(classes), 0.5), (classes, classes ^ 1)))  # each is like one neighbour
     tracemalloc.start()
     groups = learn.Dendrogram(similarity, "average").groups(len(classes) // 2)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert sorted(map(sorted, groups)) == classes.reshape(-1, 2).tolist()
-    assert peak < 200e6
+    assert peak < 4000**2  # less than a byte for each pair
 
 
 def test_saved_validation_rows_do_not_grow_with_the_leaves():

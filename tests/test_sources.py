@@ -243,3 +243,11 @@ def test_odd_names_are_text_in_notices_csv_and_json(flat, home):
     assert json.loads(done.stdout)["passed_over"] == ["x/a\x1b[2Jb.txt", "x/c\rd.txt", r"x/e\xe9f.txt"]
     lines = "".join(csv_lines({"file": row["file"]} for row in hiertool.predict(flat, ["d"]))).splitlines()
     assert lines[1:] == [r"d/x/a\x1b[2Jb.png", r"d/x/c\rd.png", r"d/x/e\xe9f.png"]
+
+
+def test_predicts_json_is_a_manifest(bcnn, home):
+    shutil.copytree(home / "shapes/navy", "d")
+    Path("d/empty.png").touch()
+    rows = hiertool.predict(bcnn, ["d"], top=2, min_confidence=0.9)
+    Path("m.json").write_text(json.dumps(rows))
+    assert labels(read_source("m.json")) == [" > ".join(row["answer"]) for row in rows if row.get("answer")]

@@ -68,6 +68,11 @@ READ = {
     ),
     "by-columns.json": ({"family": {"0": "Birds", "1": "Birds"}, "species": {"0": "gull", "1": "tern"}}, BIRDS),
     "by-lists.json": ({"family": ["Birds", "Birds"], "species": ["gull", "tern"]}, BIRDS),
+    "group-called-family.json": ({"Family": ["a"], "Birds": ["gull"]}, ["Family > a", "Birds > gull"]),
+    "keyed.json": (
+        {name: {"id": 1 + n, "family": "Birds", "species": name} for n, name in enumerate(["gull", "tern"])},
+        BIRDS,
+    ),
     "by-rows.json": ({"columns": ["family", "species"], "data": [["Birds", "gull"], ["Birds", "tern"]]}, BIRDS),
     "other-keys.json": (
         {"LabelName": "All", "Subcategory": nodes("LabelName", "Subcategory")},

@@ -5,7 +5,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -81,6 +81,8 @@ def _install(name: str, target: Path) -> None:
                 raise InputError(
                     f"Could not download {name} ({reason}). Fill {target} by hand, with {layout}."
                 ) from None
+        with suppress(OSError):  # Windows does not rename onto an empty folder
+            target.rmdir()
         ready.rename(target)
 
 

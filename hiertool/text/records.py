@@ -10,7 +10,7 @@ from typing import Any
 from hiertool.errors import InputError
 from hiertool.text.sheets import is_usual_title
 from hiertool.text.tables import Column, Table
-from hiertool.text.titles import words
+from hiertool.text.titles import is_field, words
 
 SEVERAL = "[…]"  # the cell for a list, which is never a name
 MAX_KEYS = 1000
@@ -50,10 +50,12 @@ def transposed(document: dict[str, Any]) -> list[dict[str, Any]] | None:
     if isinstance(header, list) and isinstance(rows, list) and all(isinstance(row, list) for row in rows):
         return [dict(zip(map(str, header), row)) for row in rows]
     columns = list(document.values())
-    if len(columns) < 2 or 2 * sum(map(is_usual_title, document)) < len(columns):
+    if len(columns) < 2 or not any(map(is_usual_title, document)):
         return None
-    if is_records(columns) and all(list(column) == list(columns[0]) for column in columns):
+    if is_records(columns) and all(list(column) == list(columns[0]) for column in columns):  # cells by row number
         columns = [list(column.values()) if "".join(column).isdecimal() else None for column in columns]
+    elif not all(is_usual_title(key) or is_field(key) for key in document):  # the lists may be groups' classes
+        return None
     if not all(isinstance(column, list) and len(column) == len(columns[0]) for column in columns):
         return None
     if any(isinstance(cell, list | dict) for column in columns for cell in column):

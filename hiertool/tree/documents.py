@@ -191,7 +191,7 @@ def _keyed_records(document: dict[str, Any]) -> list[dict[str, Any]] | None:
     if not any(_is_scalar(row[key]) for key in shared for row in values):
         return None
     has_names = any(titles.preference(key, titles.NAME) < len(titles.NAME) for key in shared)
-    if not has_names and any(map(_is_children_key, {key for row in values for key in row})):
+    if not has_names and any(_is_children_key(key) and not _is_scalar(row[key]) for row in values for key in row):
         return None
     return [{"id" if has_names else "name": key} | row for key, row in document.items()]
 
