@@ -14,7 +14,7 @@ from hiertool.scoring.order import unit_length
 from hiertool.scoring.ranking import CHUNK_VALUES, row_chunks
 from hiertool.tree import Tree
 
-SHRINKAGE = 0.3  # of the covariance within classes, toward a sphere
+SHRINKAGE = 0.6  # of the covariance within classes, toward a sphere
 SHARPNESS = 20  # how much more a class's nearest examples count than its others
 MOST_EXAMPLES = 10_000  # that an image is compared with, so that time grows only in proportion to the images
 START_FACTORS = np.array([10.0, 10.0, 0.5])
