@@ -8,6 +8,7 @@ Runs are kept in FOLDER, so that a stopped benchmark goes on.
 import argparse
 import shutil
 import time
+from functools import cache
 from pathlib import Path
 
 import harness
@@ -16,7 +17,7 @@ from answers import write_manifest
 
 import hiertool
 from hiertool.commands.review import ordered_cards
-from hiertool.config.settings import Hardware
+from hiertool.config.settings import FlatSettings, Hardware
 from hiertool.data import preparing
 from hiertool.data.named import data_folder
 from hiertool.data.sources import read_source
@@ -27,6 +28,7 @@ from hiertool.tree.read import read_tree
 
 WRONG_SHARE = 0.05
 CIFAR_PER_CLASS = 20
+CIFAR_POOL = 4500  # the draws come from the training images that this --limit keeps, so that few need encoding
 STRAYS = 20
 TIMED_IMAGES = 5000
 FIRST_LABELS, MORE_LABELS = 3, 200
@@ -44,11 +46,15 @@ FIRST_PICTURES = """() => {
 }"""
 
 
+@cache
 def read_set(name):
     tree = read_tree("cifar100.yaml") if name == "cifar100" else None
     source = read_source(data_folder() / name, tree)
     tree = tree or source.own_tree()
-    return tree, source.labelled(tree)
+    images = source.labelled(tree)
+    if name == "cifar100":
+        images = preparing.in_splits(preparing.prepared(images, None), FlatSettings(limit=CIFAR_POOL), None)
+    return tree, images
 
 
 def manifest(path, images, tree, labels=None):

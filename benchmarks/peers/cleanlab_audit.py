@@ -1,4 +1,4 @@
-"""cleanlab's label scores for saved features and labels, in three of its usual ways. The lowest is the worst.
+"""cleanlab's label scores for saved features and labels, in several of its usual ways. The lowest is the worst.
 
 Usage: python cleanlab_audit.py FEATURES.npz, with cleanlab[datalab] installed.
 """
@@ -15,13 +15,12 @@ from sklearn.preprocessing import normalize
 
 saved = np.load(sys.argv[1])
 features, labels = normalize(saved["features"]), saved["labels"]
-# The inverse of the decay is 10, since scikit-learn's default of 1 underfits features of unit length.
-model = LogisticRegression(C=10, max_iter=500)
-probabilities = cross_val_predict(model, features, labels, cv=10, method="predict_proba")
-way_to_scores = {
-    f"logistic, {method}": get_label_quality_scores(labels, probabilities, method=method)
-    for method in ("self_confidence", "normalized_margin")
-}
+way_to_scores = {}
+for inverse_decay in (10, 100):  # scikit-learn's default of 1 is too little for features of unit length
+    model = LogisticRegression(C=inverse_decay, max_iter=500)
+    probabilities = cross_val_predict(model, features, labels, cv=10, method="predict_proba")
+    for method in ("self_confidence", "normalized_margin"):
+        way_to_scores[f"C={inverse_decay}, {method}"] = get_label_quality_scores(labels, probabilities, method=method)
 lab = Datalab({"label": labels}, label_name="label", verbosity=0)
 lab.find_issues(features=features, issue_types={"label": {}})
 way_to_scores["Datalab"] = lab.get_issues("label")["label_score"]
