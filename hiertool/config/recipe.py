@@ -18,6 +18,7 @@ class Recipe(FlatSettings):
     weight_decay: float
     label_smoothing: float
     flip: bool
+    pad: bool = False
 
     @property
     def augments(self) -> bool:

@@ -80,9 +80,15 @@ class FlatSettings(Training):
     weights: str | None = option(None, "Model", "Start the backbone from this .safetensors or .pth file.")
     from_run: str | None = option(None, "Model", "Start from an earlier run, carrying its head rows over by node.")
     image_size: int | None = option(None, "Model", "Side of the square that the network sees.", ge=8, le=2048)
+    pad: bool | None = option(
+        None, "Model", "Keep each image's shape and pad it to a square, instead of stretching it."
+    )
     heads: HeadKind | None = option(None, "Model", "Cheap pooled heads, or the paper's dense ones.")
     train_stages: Stages | None = option(
         None, "Model", "How many last stages of a pretrained backbone train: 0 (heads only), 1, 2, ... or all."
+    )
+    time_limit: float | None = option(
+        None, "Recipe", "Minutes. Cuts the epochs, and then the images, to fit. For Tree-CNN, the trunk's.", gt=0
     )
     schedule: Schedule | None = option(None, "Recipe", "A file of loss weights and learning rates by epoch.")
     optimizer: OptimiserKind | None = option(

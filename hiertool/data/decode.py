@@ -33,6 +33,7 @@ class Survey(NamedTuple):
     side: int  # that most images fit in
     grey: bool
     value_range: ValueRange | None  # None where all have 8 bits
+    aspect: float = 1.0  # the median of the long side over the short one
 
 
 @lru_cache(maxsize=16)
@@ -197,9 +198,10 @@ def _sample(paths: Sequence[str], count: int) -> Iterator[Image.Image]:
 def survey(paths: Sequence[str]) -> Survey:
     """What a set's images are like. It reads only headers, unless some have more than 8 bits."""
     paths = sorted(paths)
-    headers = [(max(image.size), image.mode, depth.is_deep(image)) for image in _sample(paths, SURVEYED)]
-    side = int(np.quantile([side for side, _, _ in headers] or [1], 0.9))
+    headers = [(image.size, image.mode, depth.is_deep(image)) for image in _sample(paths, SURVEYED)]
+    short, long = np.sort([size for size, _, _ in headers] or [(1, 1)], axis=1).T
+    side, aspect = int(np.quantile(long, 0.9)), float(np.median(long / short.clip(min=1)))
     grey = all(Image.getmodebase(mode) == "L" for _, mode, _ in headers)
     if not any(is_deep for _, _, is_deep in headers):
-        return Survey(side, grey, None)
-    return Survey(side, grey, depth.shared_range(filter(depth.is_deep, _sample(paths, SURVEYED_DEEP))))
+        return Survey(side, grey, None, aspect)
+    return Survey(side, grey, depth.shared_range(filter(depth.is_deep, _sample(paths, SURVEYED_DEEP))), aspect)

@@ -57,7 +57,10 @@ def saved_network(run: Run) -> Network:
     request = Request(trunk.manifest.preprocessing.size, trunk.manifest.preprocessing.channels)
     with torch.random.fork_rng(devices=[]):
         network = new_network(recipe.backbone, request, trunk.tree, run.head_levels, recipe.heads, trunk.manifest.taps)
-    load_weights(network, trunk.arrays(WEIGHTS))
+    weights = trunk.arrays(WEIGHTS)
+    if "means.factor" in weights:
+        network.add_means_head(first_trained(network.layout, recipe) - 1)
+    load_weights(network, weights)
     return network.eval()
 
 

@@ -19,7 +19,8 @@ DENSE_SIDE = 14  # a dense head pools a larger map to about half of this
 class Output(NamedTuple):
     """A stage's output in some form. Stage -1 is the normalised image.
 
-    The forms are `raw`; `pooled` or `dense`, as a head takes it; and `tokens`, as a class-token block does.
+    The forms are `raw`; `pooled` or `dense`, as a head takes it; `summary`, as the means head does; and `tokens`, as a
+    class-token block does.
     """
 
     stage: int
@@ -30,6 +31,9 @@ class Output(NamedTuple):
 def in_form(x: Tensor, output: Output) -> Tensor:
     if output.form == "tokens":
         return prepared(x, output.eps)
+    if output.form == "summary":  # of tokens, the first and the mean; of a map, the mean
+        parts = [x[:, 0], x.mean(1)] if x.ndim == 3 else [in_form(x, Output(output.stage, "pooled"))]
+        return torch.cat([functional.layer_norm(part, [int(part.shape[1])]) for part in parts], 1)
     if output.form == "raw" or x.ndim == 2:
         return x
     channels_first = channel_axis(tuple(map(int, x.shape[1:]))) == 0

@@ -66,6 +66,14 @@ class Encoder:
         size = runtime.batch_size
         return (runtime.run(decoded[start : start + size]) for start in range(0, len(images), size))
 
+    def _cached(self, images: ImageTable, produce: cache.Produce) -> list[cache.Rows]:
+        runtime = self.runtime_for(images)
+        return cache.rows([cache.key("features", key, runtime.key) for key in self.keys], images.ids, produce)
+
+    def share_to_encode(self, images: ImageTable) -> float:
+        """Of these images, those that the cache lacks."""
+        return 1 - min(entry.found.mean() for entry in self._cached(images, lambda missing: ()))
+
     def features(self, images: ImageTable) -> list[cache.Rows]:
         """Each output, with a row for each image. Only images that the cache lacks are decoded and encoded."""
         runtime = self.runtime_for(images)
@@ -79,4 +87,4 @@ class Encoder:
                     advance(len(rows))
                     yield rows, [runtime.stored(output) for output in outputs]
 
-        return cache.rows([cache.key("features", key, runtime.key) for key in self.keys], images.ids, produce)
+        return self._cached(images, produce)

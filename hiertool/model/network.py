@@ -15,6 +15,7 @@ from hiertool.backbones.tracing import PREFIX
 from hiertool.engine.arrays import to_array, to_tensor
 from hiertool.errors import InputError, some
 from hiertool.model.chain import Chain, Output, in_form
+from hiertool.model.means import MeansHead
 
 
 class Head(nn.Module):
@@ -43,10 +44,23 @@ class Head(nn.Module):
 class Network(Chain):
     """The stages from `start` on, and heads that read the stages in `taps`, coarse to fine."""
 
-    def __init__(self, layout: list[Stage], heads: Sequence[Head], taps: Sequence[int], start: int = 0) -> None:
+    def __init__(
+        self,
+        layout: list[Stage],
+        heads: Sequence[Head],
+        taps: Sequence[int],
+        start: int = 0,
+        means: MeansHead | None = None,
+    ) -> None:
         super().__init__(layout, start, [Output(tap, head.form) for tap, head in zip(taps, heads)])
         self.taps = list(taps)
         self.heads = nn.ModuleList(heads)
+        self.means = means  # it does not train, so `forward` leaves it out
+
+    def add_means_head(self, stage: int) -> None:
+        output = Output(stage, "summary")
+        width = in_form(torch.zeros(1, *self.layout[stage].shape), output).shape[1]
+        self.means = MeansHead(output, width, self.head(-1).classifier.out_features)
 
     def head(self, level: int) -> Head:
         head = self.heads[level]
@@ -55,13 +69,14 @@ class Network(Chain):
 
     def after(self, start: int) -> "Network":
         """The part that trains when the stages before `start` are frozen. It shares this network's modules."""
-        return Network(self.layout, [self.head(level) for level in range(len(self.taps))], self.taps, start)
+        heads = [self.head(level) for level in range(len(self.taps))]
+        return Network(self.layout, heads, self.taps, start, self.means)
 
     def copied(self, start: int) -> "Network":
         """The same, with modules of its own from `start` on."""
         own = [replace(stage, module=copy.deepcopy(stage.module)) for stage in self.layout[start:]]
         heads = [copy.deepcopy(self.head(level)) for level in range(len(self.taps))]
-        return Network([*self.layout[:start], *own], heads, self.taps, start)
+        return Network([*self.layout[:start], *own], heads, self.taps, start, copy.deepcopy(self.means))
 
     def forward(self, inputs: Sequence[Tensor], attached: Tensor | None = None) -> list[Tensor]:
         """Each head's logits. A head whose entry in `attached` is False sends no gradient into the stages."""

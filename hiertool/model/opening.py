@@ -31,13 +31,15 @@ def is_frozen(recipe: Recipe) -> bool:
 def split_design(design: "Design", start: int, backbone: Backbone) -> "Design":
     """With only the stages before `start` in the encoder.
 
-    That also gives what the backbone's usual coarse heads read, so that one pass over the images serves every method.
+    That also gives what the backbone's usual coarse heads and a means head read, so that one pass over the images
+    serves every method.
     """
     from hiertool.backbones import stages
     from hiertool.model.chain import Output
 
     taps = [stages.find(design.network.layout, layer) for layer in backbone.taps]
-    return replace(design, start=start, spare=[Output(tap, "pooled") for tap in taps if tap < start])
+    spare = [Output(tap, "pooled") for tap in taps if tap < start]
+    return replace(design, start=start, spare=[*spare, Output(start - 1, "summary")] if start else [])
 
 
 def design_of(

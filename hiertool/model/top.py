@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from hiertool.engine.device import Device
 from hiertool.model.chain import Chain, FastChain, Output
+from hiertool.model.means import MeansHead
 from hiertool.model.network import Network
 from hiertool.model.transform import in_pairs
 from hiertool.runs import Preprocessing
@@ -40,8 +41,16 @@ class Design:
     spare: Sequence[Output] = ()  # outputs that the encoder also gives, since other runs on these images want them
 
     @property
+    def means(self) -> MeansHead | None:
+        """It goes with the fine head."""
+        return self.network.means if self.heads[-1] == len(self.network.taps) - 1 else None
+
+    @property
     def wanted(self) -> list[Output]:
+        """What the heads read, then the means head, then the refinement."""
         own = [self.network.wanted[head] for head in self.heads]
+        if self.means:
+            own.append(self.means.output)
         return own + self.refinement.inputs if self.refinement else own
 
     @property
@@ -59,6 +68,7 @@ class Top(nn.Module):
         self.inputs, self.weights, self.mirror = design.inputs, design.weights, preprocessing.mirror
         self.chain = FastChain(design.network.layout, design.start, design.wanted, preprocessing, device)
         self.heads: Any = nn.ModuleList(design.network.head(head) for head in design.heads)
+        self.means = design.means
         self.refinement = design.refinement and design.refinement.module(preprocessing, device)
         self.register_buffer("columns", torch.as_tensor(design.columns))
         arrays = astuple(design.familiarity) if design.familiarity else ()
@@ -77,6 +87,8 @@ class Top(nn.Module):
         embeddings = [head.hidden(x.float()) for head, x in zip(self.heads, features)]
         logits = [head.classifier(embedding) for head, embedding in zip(self.heads, embeddings)]
         extra = features[len(self.heads) :]
+        if self.means:
+            logits[-1] = logits[-1] + self.means(extra.pop(0))
         if self.mirror:
             logits, embeddings = ([in_pairs(x).mean(1) for x in part] for part in (logits, embeddings))
             extra = [in_pairs(x)[:, 0] for x in extra]

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from hiertool.scoring.pooling import pooled_means
 from hiertool.scoring.ranking import row_chunks
+from hiertool.tree import Tree
 
 WIDEST = 768  # a wider embedding is first projected at random, to keep the run small
 SHRINKAGE = 0.5  # of the within-class covariance, toward a sphere
@@ -77,7 +79,8 @@ class ClassMoments:
         projected = rows @ self.projection if rows.shape[1] > WIDEST else rows
         self.products += projected.T @ projected
 
-    def fitted(self) -> Familiarity:
+    def fitted(self, tree: Tree | None = None) -> Familiarity:
+        """With a `tree` over the classes, each mean is drawn toward those of its relatives."""
         present = self.counts > 0
         means = self.sums / self.counts.clip(min=1)[:, None]
         projected = means @ self.projection
@@ -85,6 +88,9 @@ class ClassMoments:
         variances = variances.clip(min=0) / max(variances.mean(), 1e-12)
         whitening = self.projection @ (axes / np.sqrt((1 - SHRINKAGE) * variances + SHRINKAGE))
         centre = means.sum(axis=0) / max(1, present.sum())
-        directions = unit((means - centre) @ whitening).T * present
+        offsets = (means - centre) * present[:, None]
+        if tree:
+            offsets = pooled_means(tree, offsets * self.counts[:, None], self.counts)
+        directions = unit(offsets @ whitening).T
         arrays = centre, whitening, directions, np.empty(0)
         return Familiarity(*(array.astype(np.float32) for array in arrays))

@@ -11,6 +11,9 @@ from hiertool.scoring.ranking import Ranked, Ranking, restricted, row_chunks
 from hiertool.tree import Tree
 
 KEPT_LEAVES = 48  # for each image; the others share what is left evenly
+# A model that has learned a class has learned to keep it from its siblings, so hiding the class leaves it less sure
+# than one that never saw it. This factor on the remaining logits makes up for that; docs/defaults.md has the trial.
+HIDDEN_SHARPNESS = 1.25
 
 
 def _prefix(level: int | None) -> str:
@@ -100,6 +103,7 @@ class Validation:
             probabilities += 1e-45
             if hide_truth:
                 np.put_along_axis(probabilities, self.truth[rows, None], 0, axis=1)
+                probabilities **= HIDDEN_SHARPNESS
             yield restricted(self.tree, probabilities, self.only or 0)
 
     @property

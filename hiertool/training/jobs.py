@@ -1,7 +1,10 @@
 """Creating and resuming the run of one network. Whatever can be refused is refused before the folder exists."""
 
+import os
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -24,8 +27,9 @@ from hiertool.model.building import carry_over, first_trained, new_network, save
 from hiertool.model.network import Network
 from hiertool.runs import Preprocessing, Run
 from hiertool.runs.folder import FOLDS, OTHER_CLASSES
-from hiertool.training import folds
+from hiertool.training import folds, race
 from hiertool.training import recipe as recipes
+from hiertool.training.budget import within_limit
 from hiertool.training.method import Method
 from hiertool.training.setup import Setup
 from hiertool.training.trainer import train
@@ -95,6 +99,8 @@ def _check_before_reading(settings: FlatSettings) -> None:
         registry.find(settings.backbone)
     if settings.weights and not Path(settings.weights).is_file():
         raise InputError(f"--weights {settings.weights}: there is no such file.")
+    if settings.time_limit and "WORLD_SIZE" in os.environ:
+        raise InputError("Under torchrun, each process would fit --time-limit in its own way. Pass --epochs instead.")
     if settings.tensorboard and not find_spec("tensorboard"):
         raise InputError("--tensorboard needs an extra. In hiertool's source folder: pip install '.[tensorboard]'")
 
@@ -128,7 +134,7 @@ def _describe(setup: Setup) -> None:
 
 
 def new_job(method: Method, settings: FlatSettings, given_tree: Tree | None) -> NetworkJob:
-    device = devices.choose(settings)
+    began, device = time.monotonic(), devices.choose(settings)
     earlier = Run.open(settings.from_run).trunk if settings.from_run else None
     if earlier:
         settings = recipes.inherited(settings, earlier)
@@ -140,15 +146,22 @@ def new_job(method: Method, settings: FlatSettings, given_tree: Tree | None) -> 
     settings = _with_absolute_paths(settings, source.names, earlier)
 
     looks = survey(listed.paths)
+    value_range = earlier.manifest.preprocessing.value_range if earlier else looks.value_range
+
+    @cache
+    def read_images() -> ImageTable:
+        """This is slow, so unless the race needs it, it waits until the model's options have passed."""
+        return preparing.in_splits(
+            preparing.prepared(listed, value_range), settings, earlier.known if earlier else None
+        )
+
+    if race.is_open(settings, looks, device):
+        settings = race.raced(settings, read_images(), tree, looks, device)
     settings, backbone = recipes.choose_model(settings, looks)
-    assert settings.image_size
-    format = (
-        earlier.manifest.preprocessing.format if earlier else recipes.pixel_format(settings.image_size, backbone, looks)
-    )
+    format = earlier.manifest.preprocessing.format if earlier else recipes.pixel_format(settings, backbone, looks)
     network = _starting_network(settings, format.channels, tree, levels, method.head_layers(settings), earlier)
 
-    images = preparing.prepared(listed, format.value_range)
-    images = preparing.in_splits(images, settings, earlier.known if earlier else None)
+    images = read_images()
     recipe = recipes.choose_training(settings, backbone, network, len(images.part("train")), device)
     start = first_trained(network.layout, recipe)
     is_light = start > 0 and network.after(start).is_light
@@ -166,6 +179,8 @@ def new_job(method: Method, settings: FlatSettings, given_tree: Tree | None) -> 
     preprocessing = preprocessing.model_copy(update={"mirror": recipes.mirrors(recipe)})
 
     setup = Setup(method, recipe, tree, levels, preprocessing, network, images, fold_numbers, earlier, device)
+    if recipe.time_limit:
+        setup = within_limit(setup, began, has_own_epochs=bool(settings.epochs))
     _describe(setup)
     return NetworkJob(setup, settings, sorted(set(given_tree.leaves) - set(tree.paths)) if given_tree else [])
 

@@ -3,6 +3,9 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+import torch
+
 from hiertool.backbones import Backbone, registry
 from hiertool.backbones.stages import start_of_last
 from hiertool.cache import Rows
@@ -15,7 +18,7 @@ from hiertool.data.decode import PixelFormat, Survey
 from hiertool.engine.device import Device
 from hiertool.errors import InputError
 from hiertool.model.network import Network
-from hiertool.model.transform import SMALL_SIDE
+from hiertool.model.transform import SMALL_SIDE, Normalise
 from hiertool.runs import Preprocessing, Run
 from hiertool.training.rates import FRESH_RATE, fine_tuning_rate, usual_optimiser
 
@@ -25,6 +28,7 @@ LABEL_SMOOTHING = 0.1
 HEAVY_STAGE_UP_TO, LIGHT_STAGE_UP_TO = 10_000, 60_000
 MIN_STEPS = 300  # a small set gets more epochs, up to three times the usual
 SAMPLED_VALUES = 20_000_000
+INITIALISING_IMAGES = 2000
 
 
 def check_unchanged(settings: FlatSettings, fixed: FlatSettings, earlier: Run) -> None:
@@ -36,7 +40,7 @@ def check_unchanged(settings: FlatSettings, fixed: FlatSettings, earlier: Run) -
 def inherited(settings: FlatSettings, earlier: Run) -> FlatSettings:
     """With what an earlier run settles, but for what depends on the number of images."""
     old = earlier.recipe
-    fixed = FlatSettings(backbone=old.backbone, image_size=old.image_size, heads=old.heads)
+    fixed = FlatSettings(backbone=old.backbone, image_size=old.image_size, heads=old.heads, pad=old.pad)
     check_unchanged(settings, fixed, earlier)
     if not settings.data:
         settings = filled(settings, FlatSettings(data=old.data, columns=old.columns, ranks=old.ranks))
@@ -82,10 +86,18 @@ def choose_model(settings: FlatSettings, survey: Survey) -> tuple[FlatSettings, 
     return filled(settings, defaults), backbone
 
 
-def pixel_format(size: int, backbone: Backbone, survey: Survey) -> PixelFormat:
+def pixel_format(settings: FlatSettings, backbone: Backbone, survey: Survey) -> PixelFormat:
     """Small images are stored as they are, and enlarged on the device."""
-    stored = min(survey.side, size) if survey.side <= SMALL_SIDE else size
-    return PixelFormat(stored, 1 if survey.grey and backbone.takes_grey else 3, survey.value_range)
+    assert settings.image_size
+    stored = min(survey.side, settings.image_size) if survey.side <= SMALL_SIDE else settings.image_size
+    return PixelFormat(stored, 1 if survey.grey and backbone.takes_grey else 3, survey.value_range, bool(settings.pad))
+
+
+def initialise(backbone: Backbone, network: Network, normalise: Normalise, pixels: Rows, rows: np.ndarray) -> None:
+    """Let a backbone that trains from scratch set its first stage from a sample of these `rows`."""
+    if backbone.initialise:
+        sample = torch.tensor(pixels[rows[:: max(1, len(rows) // INITIALISING_IMAGES)]])
+        backbone.initialise(network.stages[0], normalise(sample))
 
 
 def preprocessing(backbone: Backbone, size: int, format: PixelFormat, pixels: Callable[[], Rows]) -> Preprocessing:
@@ -160,6 +172,7 @@ def choose_training(
         lr=lr,
         weight_decay=weight_decay,
         label_smoothing=LABEL_SMOOTHING,
+        pad=False,
         flip=False,  # until the images show that it keeps their class
     )
     recipe = part_of(filled(settings, defaults), Recipe)

@@ -20,35 +20,40 @@ from hiertool.model.chain import Output
 from hiertool.model.choosing import precision_of
 from hiertool.model.encoder import Encoder
 from hiertool.model.extractor import Cut
+from hiertool.model.means import MeansHead
 from hiertool.model.network import Network
+from hiertool.model.opening import is_frozen
 from hiertool.model.transform import NOISE, Augment, Normalise, in_pairs, with_mirror_images
 from hiertool.runs import Run
 from hiertool.runs.folder import RESUME
 from hiertool.scoring.calibration import allowed_columns
-from hiertool.training import epochs, finishing, folds
+from hiertool.scoring.validation import true_columns
+from hiertool.training import epochs, finishing, folds, means
 from hiertool.training.loss import Loss
 from hiertool.training.rates import optimiser_for
+from hiertool.training.recipe import initialise
 from hiertool.training.setup import Setup
 
 COMPILE_FROM_STEPS = 20_000  # on CUDA; a shorter run does not repay compiling
-WHITENING_IMAGES = 2000
 LIGHT_BATCH = 256
 
 
 class Trainer:
     """Holds the input of the part that trains, for each of `setup.used`: pixels, or the frozen stages' features."""
 
-    def __init__(self, setup: Setup, run: Run, processes: Processes) -> None:
+    def __init__(self, setup: Setup, run: Run | None, processes: Processes) -> None:
         self.setup, self.processes = setup, processes
         self.backbone = registry.find(setup.recipe.backbone)
         self.start = first_trained(setup.network.layout, setup.recipe)
         self.encoder: Encoder | None = None
         self.features: dict[Output, Rows] = {}
+        if self.start and is_frozen(setup.recipe) and setup.watched_split == "val":  # validation weighs it
+            setup.network.add_means_head(self.start - 1)
         if self.start:
             self._encode(run)
 
-    def _encode(self, run: Run) -> None:
-        setup, recorded = self.setup, run.manifest.encoder_precision
+    def _encode(self, run: Run | None) -> None:
+        setup, recorded = self.setup, run and run.manifest.encoder_precision
         wanted = sorted({*setup.network.after(self.start).inputs, *setup.design(setup.network).spare})
         hardware: Hardware = setup.recipe
         if recorded and hardware.precision == "auto" and setup.device.is_cpu:  # a resumed run goes on as it began
@@ -57,12 +62,13 @@ class Trainer:
             lambda: Cut(setup.network.layout, wanted, setup.preprocessing),
             setup.preprocessing,
             hardware,
-            run_id=run.manifest.id,
+            run_id=run.manifest.id if run else None,
         )
         runtime = self.encoder.runtime_for(setup.used)
-        if not runtime.device:
-            notice(f"The frozen stages run on {runtime}")
-        self.processes.first(lambda: run.update(encoder_precision=runtime.precision))
+        if run:
+            if not runtime.device:
+                notice(f"The frozen stages run on {runtime}")
+            self.processes.first(lambda: run.update(encoder_precision=runtime.precision))
         self.features = dict(zip(wanted, self.encoder.features(setup.used)))
 
     def _loss(self, network: Network, allowed: np.ndarray, steps: int) -> Loss:
@@ -101,8 +107,17 @@ class Trainer:
         compiles = is_long if recipe.compile is None else recipe.compile
         return Plan(recipe.epochs, recipe.batch_size, recipe.seed, optimiser, row_at, NOISE, compile=compiles)
 
-    def _validation(self, loss: Loss, feed: Feed, split: str) -> Callable[[], Record]:
-        setup = self.setup
+    def _fit_means(self, head: MeansHead, rows: np.ndarray, watched: np.ndarray) -> np.ndarray:
+        """Give the closeness of the `watched` rows. A method with coarse heads lets the tree shape the means too."""
+        setup, features = self.setup, self.features[head.output]
+        tree = setup.tree
+        leaves = true_columns(tree, setup.used.labels, tree.depth - 1)
+        fitted = means.fitted_means(features, rows, leaves, tree.n_leaves, tree if len(setup.levels) > 1 else None)
+        head.take(fitted)
+        return means.closeness(fitted, features, watched)
+
+    def _validation(self, loss: Loss, feed: Feed, split: str, closeness: np.ndarray | None) -> Callable[[], Record]:
+        setup, nodes = self.setup, self.setup.used.labels[feed.rows]
         size = min(inference.batch_size(setup.device, setup.preprocessing.size), 4 * setup.recipe.batch_size)
 
         def logits(*batch: torch.Tensor) -> list[torch.Tensor]:
@@ -115,7 +130,10 @@ class Trainer:
             if not len(feed):
                 return {}
             found = inference.collect(logits, feed, LIGHT_BATCH if loss.network.is_light else size, self.processes)
-            return epochs.scored(setup, found, setup.used.labels[feed.rows], split)
+            if loss.network.means and closeness is not None:
+                allowed = allowed_columns(setup.tree, nodes)[:, -1]
+                found[-1] = means.weighed_in(loss.network.means, found[-1], closeness, allowed)
+            return epochs.scored(setup, found, nodes, split)
 
         return validate
 
@@ -134,9 +152,9 @@ class Trainer:
             inputs = [self.features[output] for output in network.inputs]
         else:
             inputs = [pixels(setup.used, setup.preprocessing.format)]
-            if self.backbone.initialise and not setup.recipe.pretrained:
-                sample = torch.tensor(inputs[0][rows[:: max(1, len(rows) // WHITENING_IMAGES)]])
-                self.backbone.initialise(network.stages[0], Normalise(setup.preprocessing)(sample))
+            if not setup.recipe.pretrained:
+                initialise(self.backbone, network, Normalise(setup.preprocessing), inputs[0], rows)
+        closeness = self._fit_means(network.means, rows, watched) if network.means else None
         allowed = allowed_columns(setup.tree, setup.used.labels)[:, setup.levels]
         per_epoch = steps_per_epoch(len(rows), setup.recipe.batch_size)
         loss = self._loss(network, allowed[rows], per_epoch * setup.recipe.epochs)
@@ -145,7 +163,7 @@ class Trainer:
                 loss,
                 Feed([*inputs, allowed], setup.device, rows),
                 self._plan(loss, per_epoch),
-                validate=self._validation(loss, Feed(inputs, setup.device, watched), split),
+                validate=self._validation(loss, Feed(inputs, setup.device, watched), split, closeness),
                 resume_file=run.path / RESUME if run else None,
                 processes=self.processes,
                 advance=advance,
@@ -166,6 +184,15 @@ class Trainer:
         return judges, histories
 
 
+def _share_means_factor(final: Network, of_folds: list[Network]) -> None:
+    """The final network has no images to set its factor on, so it and the folds all take the folds' median."""
+    heads = [network.means for network in of_folds if network.means]
+    if final.means:
+        factor = float(np.median([head.factor.item() for head in heads]))
+        for head in (final.means, *heads):
+            head.factor.fill_(factor)
+
+
 def train(setup: Setup, run: Run, processes: Processes) -> None:
     trainer = Trainer(setup, run, processes)
     network, splits = setup.network.after(trainer.start), setup.used.splits
@@ -176,4 +203,5 @@ def train(setup: Setup, run: Run, processes: Processes) -> None:
     else:
         judges, histories = trainer.fit_folds(setup.folds[setup.is_used])
         history = epochs.with_fold_means(trainer.fit(network, rows, held, "", "Training", run), histories)
+        _share_means_factor(network, [judge.network for judge in judges])
     processes.first(lambda: finishing.finish(setup, run, history, judges, trainer.encoder, trainer.features))
