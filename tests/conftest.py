@@ -4,6 +4,7 @@ import os
 
 import pytest
 import torch
+from figures import write_figures, write_transformer
 from helpers import QUICK, TREE_YAML, write_images
 
 import hiertool
@@ -56,5 +57,14 @@ def treecnn(home, flat):
 
 @pytest.fixture(params=["flat", "bcnn", "treecnn"])
 def run(request):
-    """One contract for every method."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def figures(home):
+    return write_figures(home / "figures")
+
+
+@pytest.fixture(scope="session")
+def transformer(home):
+    return write_transformer(home / "transformer")

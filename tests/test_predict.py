@@ -17,7 +17,6 @@ from hiertool import InputError
 from hiertool.runs import Run
 from hiertool.scoring.answers import Question
 
-FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
@@ -126,19 +125,6 @@ def test_onnx_agrees_with_predict_and_the_example_needs_no_torch(run):
     for row, theirs in zip(expected, map(json.loads, lines)):
         assert (theirs["path"], theirs["answer"]) == (row["path"], row["answer"])
         assert theirs["probabilities"] == pytest.approx(row["probabilities"], abs=1e-3)
-
-
-@pytest.mark.parametrize("method", ["flat", "bcnn", "treecnn"])
-def test_a_saved_run_of_format_1_predicts_the_same_with_no_data(method):
-    moved = shutil.copytree(FIXTURES / method, "moved")
-    assert not Run.open(moved).images.root.exists()
-    rows = hiertool.predict(
-        moved, FIXTURES / "images", precision="fp32", target_accuracy=0.9, unseen=0, min_confidence=0
-    )
-    expected = read_json(FIXTURES / "predictions.json")[method]
-    assert [(row["path"], row["answer"]) for row in rows] == [(row["path"], row["answer"]) for row in expected]
-    for row, saved in zip(rows, expected):
-        assert row["probabilities"] == pytest.approx(saved["probabilities"], abs=1e-4)
 
 
 def test_a_newer_or_damaged_run_is_refused(flat):

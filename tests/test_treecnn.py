@@ -175,7 +175,7 @@ def test_bad_trunks_trees_and_thresholds_are_refused(flat, treecnn):
             hiertool.train_treecnn(**options)
     with pytest.raises(InputError, match="out of range"):
         hiertool.sweep_threshold(trunk=flat, thresholds="0.5,2")
-    with pytest.raises(InputError, match="a file in a run"):
+    with pytest.raises(InputError, match="which this command reads"):
         hiertool.tree_build(trunk=flat, groups=2, out=flat / "tree.yaml")
     assert not list(Path().iterdir())
 
