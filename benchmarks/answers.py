@@ -1,21 +1,19 @@
 """Answers on known classes, on unseen siblings and on another domain, with default settings.
 
-Usage: python benchmarks/answers.py FOLDER --plankton-tree FILE [--sets grocery,cifar100,plankton] [--draws 3]
-The sets are read from $HIERTOOL_DATA. One leaf is held out of every parent that has three or more. Runs are kept in
-FOLDER, so that a stopped benchmark goes on.
+python benchmarks/answers.py FOLDER --plankton-tree FILE
+
+One leaf is held out of every parent that has three or more.
 """
 
-import argparse
-import csv
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from sets import each_set, parser, trained, write_manifest, write_table
 
 import hiertool
 from hiertool.data.named import data_folder
 from hiertool.data.sources import read_source
-from hiertool.tree.labels import join_path
-from hiertool.tree.read import read_tree
 
 ANIMALS_AND_VEHICLES = (
     *("airplanes", "beaver", "butterfly", "car_side", "cougar_body", "crocodile", "dalmatian", "elephant", "emu"),
@@ -23,12 +21,6 @@ ANIMALS_AND_VEHICLES = (
     *("Motorbikes", "okapi", "panda", "pigeon", "rhino", "rooster", "schooner", "wild_cat"),
 )
 OTHER_IMAGES = 1000
-
-
-def write_manifest(path, paths, labels, splits):
-    with open(path, "w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([("path", "label", "split"), *zip(paths, labels, splits)])
-    return path
 
 
 def other_domain(name, folder):
@@ -47,22 +39,12 @@ def held_out(tree, draw):
     return chosen
 
 
-def one_draw(name, tree, draw, folder):
-    """The run without the held-out classes, and a manifest of those classes' images that it is tested on."""
-    source = read_source(data_folder() / name, tree)
-    tree = tree or source.own_tree()
-    images = source.labelled(tree)
+def one_draw(tree, images, draw, run):
+    """Train without the held-out classes. Give a manifest of those classes' images, to test on."""
     is_unseen = np.isin(images.labels, held_out(tree, draw))
-    known, unseen = images[~is_unseen], images[is_unseen & np.isin(images.splits, ["test", ""])]
-    manifests = [
-        write_manifest(
-            folder / f"{name}-{draw}-{title}.csv", part.paths, [join_path(tree.paths[n]) for n in part.labels], splits
-        )
-        for title, part, splits in (("known", known, known.splits), ("unseen", unseen, ["test"] * len(unseen)))
-    ]
-    run = folder / f"{name}-{draw}"
-    hiertool.train_bcnn(**{"resume": run} if run.exists() else {"data": manifests[0], "tree": tree, "out": run})
-    return run, manifests[1]
+    trained(hiertool.train_bcnn, run, data=write_table(f"{run}-known.csv", images[~is_unseen]), tree=tree)
+    unseen = images[is_unseen & np.isin(images.splits, ["test", ""])]
+    return write_table(f"{run}-unseen.csv", replace(unseen, splits=np.full(len(unseen), "test")))
 
 
 def figures(run, unseen, other):
@@ -82,17 +64,10 @@ def figures(run, unseen, other):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--plankton-tree")
-    parser.add_argument("--sets", default="grocery,cifar100,plankton")
-    parser.add_argument("--draws", type=int, default=3)
-    options = parser.parse_args()
-    options.folder.mkdir(exist_ok=True)
-    name_to_tree = {"grocery": None, "cifar100": "cifar100.yaml", "plankton": options.plankton_tree}
-    for name in options.sets.split(","):
-        tree, other = name_to_tree[name] and read_tree(name_to_tree[name]), other_domain(name, options.folder)
-        rows = [figures(*one_draw(name, tree, draw, options.folder), other) for draw in range(options.draws)]
+    options = parser(__doc__, draws=3).parse_args()
+    for name, tree, images in each_set(options):
+        other, runs = other_domain(name, options.folder), [options.folder / f"{name}-{n}" for n in range(options.draws)]
+        rows = [figures(run, one_draw(tree, images, draw, run), other) for draw, run in enumerate(runs)]
         print(f"\n| {name} | Mean | Each draw |\n|---|---|---|")
         for key in rows[0]:
             values = [100 * row[key] for row in rows]

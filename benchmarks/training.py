@@ -29,10 +29,10 @@ def bcnn_b(options):
     for split in ("train", "test"):  # the peers get decoded arrays, as from their own data set classes
         images = run.images.part(split)
         arrays[f"x_{split}"] = np.stack([np.asarray(Image.open(path).convert("RGB")) for path in images.paths])
-        arrays[f"y_{split}"] = run.tree.column_ranges(images.nodes)[:, :, 0]
+        arrays[f"y_{split}"] = run.tree.column_ranges(images.labels)[:, :, 0]
     np.savez("cifar.npz", **arrays)
     rows.append(_peer_row("PyTorch, DataLoader, fp32", peer("plain_bcnn.py", "cifar.npz", epochs)))
-    for policy in ("float32", "mixed_bfloat16"):
+    for policy in ("float32", "mixed_bfloat16") if options.keras_python else ():
         rows.append(
             _peer_row(
                 f"Keras fit, {policy}", peer("keras_bcnn.py", "cifar.npz", epochs, policy, python=options.keras_python)
@@ -59,7 +59,7 @@ def fine_tuning(options):
     )
     images = Run.open("run").images
     Path("split.json").write_text(
-        json.dumps({s: [images.part(s).paths, (images.part(s).nodes - 1).tolist()] for s in ("train", "test")})
+        json.dumps({s: [images.part(s).paths, (images.part(s).labels - 1).tolist()] for s in ("train", "test")})
     )
     theirs = peer("timm_loop.py", "split.json", *((10, 1.0) if options.gpu else (3, 0.94)))
     show(
