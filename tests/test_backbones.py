@@ -202,3 +202,10 @@ def test_stages_that_differ_only_in_an_activation_share_no_cached_features():
     shape = Preprocessing(decode_size=8, size=8, channels=1, mean=(0,), std=(1,))
     relu, gelu, again = (Cut(layout, [Output(0)], shape).keys for layout in layouts)
     assert relu == again != gelu
+
+
+def test_a_deep_trees_heads_share_the_layers_that_every_run_caches():
+    backbone = registry.find("vit-small")
+    layout = stages.build("vit-small", backbone, Request(32))
+    names = [layout[tap].name for tap in stages.default_taps(layout, backbone, 4)]
+    assert names == ["blocks.8", "blocks.8", "blocks.10", "blocks.10"]

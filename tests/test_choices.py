@@ -49,11 +49,11 @@ def test_the_race_is_the_same_for_every_seed_and_method_and_a_flag_overrides_it(
 
 def test_padding_wins_where_only_the_shape_tells(small_race, tmp_path):
     rng = np.random.default_rng(0)
-    for name, size in (("long", (20, 90)), ("tall", (90, 20))):
+    for name, size in (("long", (384, 192)), ("tall", (192, 384))):
         (tmp_path / "d" / name).mkdir(parents=True)
         for number in range(150):
-            blobs = Image.fromarray(rng.integers(0, 256, (6, 6, 3), np.uint8)).resize(size[::-1])
-            ImageOps.expand(blobs, 2).save(f"d/{name}/{number}.png")
+            blobs = Image.fromarray(rng.integers(150, 256, (12, 12, 3), np.uint8)).resize((60, 60))
+            ImageOps.expand(blobs, 8).resize(size).save(f"d/{name}/{number}.png")
     run = Run.open(hiertool.train_flat(data="d", epochs=2, precision="fp32"))
     assert run.manifest.preprocessing.pad and hiertool.eval(run.path)["accuracy"] > 0.9
 

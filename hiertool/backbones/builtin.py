@@ -87,6 +87,7 @@ VIT_SMALL = Backbone(
     mean=HALF,
     std=HALF,
     taps=("blocks.8", "blocks.10"),
+    shares_taps=True,
 )
 GOOGLENET = Backbone(
     "GoogLeNet from torchvision",

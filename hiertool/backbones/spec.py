@@ -41,6 +41,7 @@ class Backbone:
     takes_grey: bool = False  # whether `build` can make a model with one input channel
     aliases: Mapping[str, str] = field(default_factory=dict)  # friendly name to module path
     taps: tuple[str, ...] = ()  # where coarse heads go by default, shallow to deep
+    shares_taps: bool = False  # whether a deeper tree's heads share those, so that cached features serve every tree
     dense_widths: tuple[tuple[int, ...], ...] = ((512, 512), (1024, 1024), (4096, 4096))  # coarse heads, then fine
     recipe: Mapping[str, Any] = field(default_factory=dict)  # its own defaults for settings
     rate_scales: Mapping[str, float] = field(default_factory=dict)  # end of a parameter's name to a factor on its rate

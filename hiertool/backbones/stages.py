@@ -100,6 +100,8 @@ def default_taps(stages: list[Stage], backbone: Backbone, count: int) -> list[in
     """Stages for `count` coarse heads: the backbone's own choice, or else spread over its second half."""
     if count <= len(backbone.taps):
         return [find(stages, layer) for layer in backbone.taps[len(backbone.taps) - count :]]
+    if backbone.shares_taps:
+        return [find(stages, backbone.taps[head * len(backbone.taps) // count]) for head in range(count)]
     weighted = sum(stage.has_weights for stage in stages)
     after = (min(max(1, round(weighted * (count - k) / (2 * count))), weighted - 1) for k in range(count))
     return [start_of_last(stages, remaining) - 1 for remaining in after]

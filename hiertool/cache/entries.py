@@ -25,6 +25,7 @@ Produce = Callable[[np.ndarray], Iterable[tuple[np.ndarray, Sequence[np.ndarray]
 
 def key(kind: str, *parts: object) -> str:
     """Name an entry by everything that decides its contents: arrays, and values with a stable repr."""
+    assert kind.isalpha() and kind.islower(), "trimming knows the cache's own entries by the form of their names"
     digest = hashlib.sha256(str(VERSION).encode())
     for part in parts:
         digest.update(np.ascontiguousarray(part).tobytes() if isinstance(part, np.ndarray) else ascii(part).encode())

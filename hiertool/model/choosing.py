@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 
 SAMPLE = 32  # images on which int8 is calibrated and checked
 INT8_FROM_SIDE = 96  # a network for smaller images is quick as it is, and trying int8 takes seconds
-# Of int8's features, as a share of how much fp32's differ between images. On fine-grained classes 0.1 costs about a
-# tenth of a point of accuracy, and 0.23 costs nearly a whole one.
-MOST_ERROR = 0.15
+# Of int8's features, as a share of how much fp32's differ between images. On fine-grained classes 0.1 to 0.15 costs
+# about a tenth of a point of accuracy, and 0.23 nearly a whole one. A sample's figure strays by about 0.015.
+MOST_ERROR = 0.17
 RACED_IMAGES = 4
 HEAD_START = 1.1  # int8 wins a close race, since later commands then need not load torch
 IMAGES_PER_THREAD = 4  # in a batch, so that few threads stand idle at its end
@@ -126,7 +126,7 @@ def _checked_int8(encoder: "Encoder", pixels: np.ndarray) -> tuple[Conversion | 
             pairs = zip(features(_converted(conversion, "int8")), expected())
             return str(max(relative_error(*pair) for pair in pairs)).encode()
 
-        return float(cache.blob(cache.key("pooled error", conversion.key, checking), check)) <= MOST_ERROR
+        return float(cache.blob(cache.key("error", conversion.key, checking), check)) <= MOST_ERROR
 
     conversion = converted.in_int8(encoder, calibrating, shared=True)
     if conversion and conversion.is_calibrated and not agrees(conversion):

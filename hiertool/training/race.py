@@ -159,7 +159,7 @@ def raced(settings: FlatSettings, images: ImageTable, tree: Tree, survey: Survey
             hits.append(track.scratch(FlatSettings(backbone="compact", pretrained=False, image_size=side, pad=pad)))
         return json.dumps([pad, winner(hits), [float(own.mean()) for own in hits]]).encode()
 
-    key = cache.key("race of models", VERSION, images.ids, images.labels, images.splits, pads, settings.precision)
+    key = cache.key("entrants", VERSION, images.ids, images.labels, images.splits, pads, settings.precision)
     pad, best, scores = json.loads(cache.blob(key, run))
     entrants.append(FlatSettings(backbone="compact", pretrained=False, image_size=side, pad=pad))
     results = "; ".join(f"{_title(entrant)} {score:.1%}" for entrant, score in zip(entrants, scores))

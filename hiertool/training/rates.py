@@ -17,7 +17,7 @@ from hiertool.training.loss import Loss
 
 FRESH_RATE = 2e-3  # AdamW's, for weights that start untrained
 TUNING_RATE = 1e-4  # for trained stages without BatchNorm
-LIGHT_RATE = 5e-4  # for a last block that trains alone, through its class token
+LIGHT_RATE = 2e-3  # for a last block that trains alone, through its class token
 RELATIVE_RATE = 0.01  # with BatchNorm: a share of the filters' typical size
 MUON_REACH = 2.4  # from scratch: the peak step, as a share of a layer's length, times the root of the number of steps
 MUON_FEWEST_STEPS = 300
