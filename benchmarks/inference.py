@@ -1,4 +1,7 @@
-"""`predict` beside a plain timm script and one on ONNX Runtime, all with the same weights."""
+"""`predict` beside a plain timm script and one on ONNX Runtime, with the same backbone and fine head.
+
+The scripts lack the means head, so their answers differ a little.
+"""
 
 import csv
 import io
@@ -41,6 +44,9 @@ def _compare(title, backbone, paths, labels):
         ours = hiertool("predict", "run", "-", "--device=cpu", stdin=files)
     answers = [line["class"] for line in csv.DictReader(io.StringIO(ours.output))]
     rows = [row("hiertool", ours, accuracy=right(answers))]
+    with open("files.txt") as files, preparation():
+        exact = hiertool("predict", "run", "-", "--device=cpu", "--precision=fp32", stdin=files).output
+    rows[0]["accuracy in fp32"] = right([line["class"] for line in csv.DictReader(io.StringIO(exact))])
     for name, *command in (
         ("timm, fp32", "predict_timm.py", BACKBONE_TO_TIMM[backbone], "run/weights.safetensors"),
         ("ONNX Runtime, fp32", "predict_onnx.py", "plain.onnx"),

@@ -29,13 +29,19 @@ class Outputs(NamedTuple):
 
     probabilities: np.ndarray
     familiarity: np.ndarray
+    looks: np.ndarray  # what the familiarity is of: the means head's features, or else the last head's embedding
     logits: list[np.ndarray]
     embeddings: list[np.ndarray]
 
     @classmethod
     def of(cls, arrays: Sequence[np.ndarray]) -> "Outputs":
-        probabilities, familiarity, *rest = arrays
-        return cls(probabilities, familiarity, rest[: len(rest) // 2], rest[len(rest) // 2 :])
+        probabilities, familiarity, looks, *rest = arrays
+        return cls(probabilities, familiarity, looks, rest[: len(rest) // 2], rest[len(rest) // 2 :])
+
+    @property
+    def looks_of_heads(self) -> list[np.ndarray]:
+        """A coarse head that answers alone is judged by its own embedding."""
+        return [*self.embeddings[:-1], self.looks]
 
 
 class Model:
@@ -93,7 +99,7 @@ class Model:
 
             top = Top(self.design, self.preprocessing, devices.choose(EXACT))
             inputs = [f"features{number}" for number in range(len(features))]
-            outputs = [f"output{number}" for number in range(2 + 2 * len(top.heads))]
+            outputs = [f"output{number}" for number in range(3 + 2 * len(top.heads))]
             try:
                 return to_onnx(top, [torch.tensor(part[:2]) for part in features], inputs, outputs).SerializeToString()
             except NotConvertible:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from hiertool.model.network import Network
     from hiertool.model.top import Design, Refinement
 
-DESIGN_VERSION = 1  # raise it when the same run would come to give other outputs
+DESIGN_VERSION = 2  # raise it when the same run would come to give other outputs
 
 
 def is_frozen(recipe: Recipe) -> bool:

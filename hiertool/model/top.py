@@ -59,7 +59,7 @@ class Design:
 
 
 class Top(nn.Module):
-    """Gives the probabilities, the familiarity (NaN if it cannot tell), then the heads' logits and embeddings."""
+    """Gives the arrays of `model.Outputs`, in order. The familiarity is NaN if it cannot tell."""
 
     columns: Tensor
 
@@ -75,11 +75,11 @@ class Top(nn.Module):
         self.familiarity = nn.ParameterList(nn.Parameter(torch.tensor(array), False) for array in arrays)
         self.eval().to(device.where)
 
-    def _familiarity(self, embedding: Tensor) -> Tensor:
+    def _familiarity(self, looks: Tensor) -> Tensor:
         if not self.familiarity:
-            return embedding[:, 0] * torch.nan
+            return looks[:, 0] * torch.nan
         centre, whitening, directions, marks = self.familiarity
-        return share_below(cosines(embedding, centre, whitening, directions).amax(1), marks).float()
+        return share_below(cosines(looks, centre, whitening, directions).amax(1), marks).float()
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         given = [inputs[self.inputs.index(output)] for output in self.chain.inputs]
@@ -87,12 +87,14 @@ class Top(nn.Module):
         embeddings = [head.hidden(x.float()) for head, x in zip(self.heads, features)]
         logits = [head.classifier(embedding) for head, embedding in zip(self.heads, embeddings)]
         extra = features[len(self.heads) :]
-        if self.means:
-            logits[-1] = logits[-1] + self.means(extra.pop(0))
+        looks = embeddings[-1]
+        if self.means:  # training teaches the last stage to see its own classes in anything; frozen features do not
+            looks = extra.pop(0).float()
+            logits[-1] = logits[-1] + self.means(looks)
         if self.mirror:
             logits, embeddings = ([in_pairs(x).mean(1) for x in part] for part in (logits, embeddings))
-            extra = [in_pairs(x)[:, 0] for x in extra]
+            looks, extra = in_pairs(looks).mean(1), [in_pairs(x)[:, 0] for x in extra]
         probabilities = combined(logits, self.columns.unbind(), self.weights).softmax(1)
         if self.refinement:
             probabilities = self.refinement(probabilities, extra)
-        return probabilities, self._familiarity(embeddings[-1]), *logits, *embeddings
+        return probabilities, self._familiarity(looks), looks, *logits, *embeddings

@@ -70,9 +70,9 @@ class Finisher:
             for batch, outputs in self._outputs(network, rows[np.argsort(leaves[rows], kind="stable")]):
                 if not moments:
                     moments.extend(
-                        ClassMoments(e.shape[1], z.shape[1]) for e, z in zip(outputs.embeddings, outputs.logits)
+                        ClassMoments(e.shape[1], z.shape[1]) for e, z in zip(outputs.looks_of_heads, outputs.logits)
                     )
-                for head, embeddings, truth in zip(moments, outputs.embeddings, self.truths):
+                for head, embeddings, truth in zip(moments, outputs.looks_of_heads, self.truths):
                     head.add(embeddings, truth[batch])
                 at_leaf = leaves[batch] >= 0
                 yield leaves[batch][at_leaf], calibration.softmax(outputs.logits[-1][at_leaf].astype(float))
@@ -87,7 +87,7 @@ class Finisher:
         for judge in judges:
             own = final if self.setup.folds is None else self.described(judge.network, judge.learned)
             for batch, outputs in self._outputs(judge.network, judge.held):
-                heads = zip(own.familiarities, outputs.embeddings, self.truths)
+                heads = zip(own.familiarities, outputs.looks_of_heads, self.truths)
                 logits.append(outputs.logits)
                 closeness.append([head.closeness(embeddings, truth[batch]) for head, embeddings, truth in heads])
         return [np.concatenate(head) for head in zip(*logits)], [np.concatenate(head) for head in zip(*closeness)]
