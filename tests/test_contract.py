@@ -96,10 +96,12 @@ def test_validation_is_of_images_that_its_model_never_learned_from(run):
 
 
 def test_another_domain_is_unknown_with_no_option_and_known_images_are_not(run):
-    others = write_images("others", 10, {"red": (250, 20, 20), "green": (20, 250, 20), "white": (250, 250, 250)})
+    rng, (y, x) = np.random.default_rng(0), np.mgrid[:24, :24]
+    others = [rng.permutation(np.eye(3) * 255)[(x // 2 + y // 2) % 2].astype(np.uint8) for _ in range(30)]
+    others += [np.full((24, 24, 3), rng.permutation([250, 20, 20]), np.uint8) for _ in range(30)]
     model = hiertool.load(run, **EXACT)
     unknown = [row for row in model.predict(others) if not row["answer"]]
-    assert len(unknown) >= 24 and {row["confidence"] for row in unknown} == {0}
+    assert len(unknown) >= 48 and {row["confidence"] for row in unknown} == {0}
     assert np.mean([row["familiarity"] < 0.01 for row in model.predict(held_out(run).paths)]) < 0.1
     assert all(row["answer"] == row["path"] for row in model.predict(others, unseen=0, min_confidence=0))
 

@@ -14,7 +14,7 @@ from hiertool.model.network import Network
 from hiertool.model.transform import in_pairs
 from hiertool.runs import Preprocessing
 from hiertool.scoring.calibration import combined
-from hiertool.scoring.familiarity import Familiarity, cosines, share_below
+from hiertool.scoring.familiarity import Familiarity, closeness_to_classes, share_below
 
 
 class Refinement(Protocol):
@@ -79,7 +79,7 @@ class Top(nn.Module):
         if not self.familiarity:
             return looks[:, 0] * torch.nan
         centre, whitening, directions, marks = self.familiarity
-        return share_below(cosines(looks, centre, whitening, directions).amax(1), marks).float()
+        return share_below(closeness_to_classes(looks, centre, whitening, directions).amax(1), marks).float()
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         given = [inputs[self.inputs.index(output)] for output in self.chain.inputs]

@@ -1,7 +1,7 @@
 """Familiarity: how much an image's embedding looks like those of the classes that were trained on.
 
-An image's closeness is its best cosine to a class's mean, after whitening. Its familiarity is the share of validation
-images that are less close.
+An image's closeness is its best cosine to a class's mean, after whitening, and less if it lies far beyond them all.
+Its familiarity is the share of validation images that are less close.
 """
 
 from dataclasses import dataclass, replace
@@ -15,6 +15,7 @@ from hiertool.tree import Tree
 
 WIDEST = 768  # a wider embedding is first projected at random, to keep the run small
 SHRINKAGE = 0.5  # of the within-class covariance, toward a sphere
+FAR = 2.0  # times the usual distance from the centre, which known images hardly reach
 MARKS = 1000
 FEWEST_IMAGES = 20  # of validation; with fewer, a run cannot tell
 
@@ -29,6 +30,13 @@ def cosines(embeddings: Any, centre: Any, whitening: Any, directions: Any) -> An
     return unit((unit(embeddings) - centre) @ whitening) @ directions
 
 
+def closeness_to_classes(embeddings: Any, centre: Any, whitening: Any, directions: Any) -> Any:
+    """As `cosines`, but fading past FAR, since a strange image may lie in a class's direction by chance."""
+    points = (unit(embeddings) - centre) @ whitening
+    excess = ((points * points).sum(1)[:, None] / FAR**2).clip(min=1)
+    return unit(points) @ directions / excess
+
+
 def share_below(closeness: Any, marks: Any) -> Any:
     return (closeness[:, None] > marks).sum(1) / MARKS
 
@@ -36,7 +44,7 @@ def share_below(closeness: Any, marks: Any) -> Any:
 @dataclass(frozen=True)
 class Familiarity:
     centre: np.ndarray  # (width,)
-    whitening: np.ndarray  # (width, at most WIDEST)
+    whitening: np.ndarray  # (width, at most WIDEST): afterwards the farthest class's images are about 1 from the centre
     directions: np.ndarray  # (at most WIDEST, classes): toward each class's mean; zero for a class with no images
     marks: np.ndarray  # (MARKS,): the quantiles of the validation images' closeness
 
@@ -44,7 +52,7 @@ class Familiarity:
         """(images, 2): to all classes, and with the class in `own` hidden."""
         result = np.zeros((len(own), 2), np.float32)
         for rows in row_chunks(len(own), self.directions.shape[1]):
-            values = cosines(embeddings[rows], self.centre, self.whitening, self.directions)
+            values = closeness_to_classes(embeddings[rows], self.centre, self.whitening, self.directions)
             result[rows, 0] = values.max(axis=1)
             np.put_along_axis(values, own[rows, None], -1, axis=1)
             result[rows, 1] = values.max(axis=1)
@@ -85,10 +93,14 @@ class ClassMoments:
         means = self.sums / self.counts.clip(min=1)[:, None]
         projected = means @ self.projection
         variances, axes = np.linalg.eigh(self.products - (projected.T * self.counts) @ projected)
-        variances = variances.clip(min=0) / max(variances.mean(), 1e-12)
-        whitening = self.projection @ (axes / np.sqrt((1 - SHRINKAGE) * variances + SHRINKAGE))
+        variances = variances.clip(min=0)
+        shrunk = (1 - SHRINKAGE) * variances / max(variances.mean(), 1e-12) + SHRINKAGE
+        whitening = self.projection @ (axes / np.sqrt(shrunk))
         centre = means.sum(axis=0) / max(1, present.sum())
         offsets = (means - centre) * present[:, None]
+        # The usual square distance from the centre: that within a class, and that of the farthest class's mean.
+        within = (variances / shrunk).sum() / max(1, self.counts.sum() - present.sum())
+        whitening /= np.sqrt(within + ((offsets @ whitening) ** 2).sum(axis=1).max() + 1e-12)
         if tree:
             offsets = pooled_means(tree, offsets * self.counts[:, None], self.counts)
         directions = unit(offsets @ whitening).T
