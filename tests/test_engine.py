@@ -1,6 +1,7 @@
 """The training loop, on modules that know nothing of trees."""
 
 import copy
+import importlib
 import json
 import logging
 import os
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from threadpoolctl import threadpool_info
 from torch import nn
 from toys import PLAN, Toy, X, device, trained
 
@@ -22,6 +24,7 @@ from hiertool.engine.arrays import to_array
 from hiertool.engine.checkpoint import Checkpoint
 from hiertool.engine.feed import Feed
 from hiertool.engine.fit import fit
+from hiertool.engine.kernels import numpy_on_one_thread
 from hiertool.engine.step import Optimiser, Step
 
 
@@ -94,6 +97,29 @@ def test_a_resumed_fit_equals_an_unbroken_one_and_ends_at_its_best_epoch(kind, t
             trained(Toy(0.3), plan, validate=scoring(*scores), resume_file=tmp_path / "state")
     again = trained(Toy(0.3), plan, validate=scoring(3), resume_file=tmp_path / "state")
     torch.testing.assert_close(again, unbroken, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(("top", "kept"), [(0.91, 4), (0.93, 2)])
+def test_an_earlier_epoch_is_kept_only_if_it_leads_by_more_than_its_error(top, kept):
+    scores, states, module = iter([0.5, top, 0.8, 0.9]), [], Toy()
+    weights = trained(
+        module,
+        PLAN,
+        validate=lambda: {"score": next(scores), "score_error": 0.02},
+        report=lambda _: states.append(copy.deepcopy(module.state_dict())),
+    )
+    torch.testing.assert_close(weights, states[kept - 1], atol=0, rtol=0)
+
+
+def test_numpy_keeps_to_one_thread_only_inside_the_block_and_torch_keeps_its_own():
+    def threads():
+        return [pool["num_threads"] for pool in threadpool_info() if pool["prefix"] == "libscipy_openblas"]
+
+    importlib.import_module("scipy.linalg")
+    before = threads(), torch.get_num_threads()
+    with numpy_on_one_thread():
+        assert (threads(), torch.get_num_threads()) == ([1] * len(before[0]), before[1])
+    assert (threads(), torch.get_num_threads()) == before
 
 
 @pytest.mark.parametrize("shape", [(4, 18), (18, 4)])

@@ -33,3 +33,11 @@ def test_the_defaults_suit_the_backbone_the_images_and_the_device(options, side,
     settings = recipe.choose_training(settings, backbone, network, 5000, Device(torch.device(where), torch.float32))
     chosen = settings.backbone, settings.image_size, settings.optimizer, settings.train_stages, recipe.mirrors(settings)
     assert chosen == expected
+
+
+@pytest.mark.parametrize(("images", "pace"), [(160, (10, 15)), (1200, (32, 8)), (3000, (32, 4)), (9000, (64, 5))])
+def test_a_last_block_gets_about_as_many_steps_on_few_images_as_on_some_thousands(images, pace):
+    settings, backbone = recipe.choose_model(FlatSettings(), Survey(500, False, None))
+    network = new_network(settings.backbone, Request(settings.image_size), Tree([["a"], ["b"]]), [0], settings.heads)
+    chosen = recipe.choose_training(settings, backbone, network, images, Device(torch.device("cpu"), torch.float32))
+    assert (chosen.batch_size, chosen.epochs) == pace

@@ -37,7 +37,7 @@ def _checksum(history: str, tensors: dict[str, Tensor]) -> str:
 class Checkpoint:
     history: list[dict[str, Any]] = field(default_factory=list)
     state: dict[str, Tensor] = field(default_factory=dict)  # a step's
-    best: dict[str, Tensor] = field(default_factory=dict)  # the module's, at the best epoch so far
+    best: dict[str, Tensor] = field(default_factory=dict)  # the module's, at the highest score so far
 
     @classmethod
     def read(cls, path: Path | None) -> "Checkpoint":

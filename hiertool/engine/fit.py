@@ -52,9 +52,16 @@ def one_cycle(step: int, steps: int, warm_share: float = 0.15) -> float:
     return min(middle / warm_share, (1 - middle) / (1 - warm_share))
 
 
+def _top_scorer(history: list[Record]) -> Record:
+    """The later of equals."""
+    return max(history, key=lambda record: (record.get("score", 0), record["epoch"]))
+
+
 def best_epoch(history: list[Record]) -> int:
-    """The epoch with the highest `score`, the later of equals. With no scores, the last."""
-    return max(history, key=lambda record: (record.get("score", 0), record["epoch"]))["epoch"]
+    """The last, unless the highest `score` leads it by more than its `score_error`. A smaller lead is mostly luck."""
+    top, last = _top_scorer(history), history[-1]
+    lead = top.get("score", 0) - last.get("score", 0)
+    return top["epoch"] if lead > top.get("score_error", 0) else last["epoch"]
 
 
 def _batch_size(feed: Feed, plan: Plan, processes: Processes) -> int:
@@ -117,7 +124,7 @@ def _train_epoch(
 
 
 def _resume(step: Step, path: Path | None, processes: Processes) -> tuple[list[Record], dict[str, Tensor]]:
-    """Put the step where the checkpoint left it. Give the history so far, and the best epoch's weights."""
+    """Put the step where the checkpoint left it. Give the history so far, and its top scorer's weights."""
     saved = processes.first(lambda: Checkpoint.read(path))
     if saved.history and not step.can_restore(saved.state):
         notice(f"{path} does not fit this model, so training starts again from epoch 1")
@@ -144,7 +151,7 @@ def fit(
 ) -> list[Record]:
     """Train `module`, whose `forward(*arrays, noise, controls)` gives a batch's mean loss. Return a record an epoch.
 
-    The module is left at its best epoch, by the `score` that `validate` gives.
+    The module is left at its `best_epoch`, by the scores that `validate` gives.
     """
     device = feed.device
     device.place(module)
@@ -173,14 +180,14 @@ def fit(
             history.append({"epoch": epoch, "loss": loss, "images_per_second": round(rate, 1), **validate()})
             if step.parts > 1:
                 history[-1]["batch_parts"] = step.parts
-            if "score" in history[-1] and best_epoch(history) == epoch:
+            if "score" in history[-1] and _top_scorer(history) is history[-1]:
                 best = snapshot(module.state_dict())
             if resume_file and processes.index == 0 and epoch < plan.epochs and time.monotonic() >= next_checkpoint:
                 writer.write(Checkpoint(list(history), snapshot(step.state()), best), resume_file)
                 next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
             report(history)
         writer.wait()
-    if best:
+    if best_epoch(history) < plan.epochs:
         module.load_state_dict(best)
     module.eval().zero_grad()
     return history

@@ -1,10 +1,11 @@
-"""Spending time on faster kernels, where a run repays it."""
+"""Settings under which kernels run faster. Each is put back afterwards."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from threadpoolctl import ThreadpoolController
 
 from hiertool import cache
 
@@ -22,6 +23,16 @@ def compiler_cache() -> Iterator[None]:
         for name in os.environ.keys() - before.keys():
             del os.environ[name]
         os.environ.update(before)
+
+
+@contextmanager
+def numpy_on_one_thread() -> Iterator[None]:
+    """For work that takes turns with torch. NumPy's threads spin after each product, on the cores that torch needs."""
+    import scipy.linalg  # noqa: F401  (it has threads of its own, which can only be limited once it has loaded)
+
+    # Only the copies that NumPy and SciPy bring with them, since any other may be torch's too.
+    with ThreadpoolController().select(prefix="libscipy_openblas").limit(limits=1):
+        yield
 
 
 @contextmanager

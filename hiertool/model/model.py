@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from hiertool.model.extractor import Cut
     from hiertool.model.top import Design
 
-FEATURE_BATCH = 128
+FEATURE_BATCH = 64  # more images' tokens fall out of the processor's cache
 Forward = Callable[..., list[np.ndarray]]
 
 

@@ -1,5 +1,6 @@
 """Each epoch's record: scoring it as `eval` would, and logging it."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -33,7 +34,8 @@ def scored(setup: Setup, logits: Sequence[np.ndarray], nodes: np.ndarray, split:
     }
     if split == "val":
         score = metrics.macro_mean(hits[-1], tree.first_leaf[nodes]) if setup.recipe.balance else metrics.mean(hits[-1])
-        record["score"] = score or 0.0
+        score, judged = score or 0.0, max(1, int(tree.is_leaf(nodes).sum()))
+        record |= {"score": score, "score_error": math.sqrt(score * (1 - score) / judged)}
     return record
 
 

@@ -26,7 +26,8 @@ PRETRAINED_BACKBONE = "vit-small"
 LABEL_SMOOTHING = 0.1
 # On a CPU, the most images on which the last stage trains. Its cached input takes disk, and a heavy stage takes time.
 HEAVY_STAGE_UP_TO, LIGHT_STAGE_UP_TO = 10_000, 60_000
-MIN_STEPS = 300  # a small set gets more epochs, up to three times the usual
+MIN_STEPS = 300  # a small set gets more epochs, to come near this
+FEW_FOR_LIGHT_STAGE = 4000  # images
 SAMPLED_VALUES = 20_000_000
 INITIALISING_IMAGES = 2000
 
@@ -141,6 +142,18 @@ def _trained_stages(settings: FlatSettings, network: Network, images: int, devic
     return 0
 
 
+def _pace(settings: FlatSettings, network: Network, images: int, stages: int) -> tuple[int, int, int]:
+    """The largest batch, the usual number of epochs, and the most that a small set gets."""
+    if stages == 0:
+        return 64, 20, 60
+    if stages == 1 and images < FEW_FOR_LIGHT_STAGE and has_light_last_stage(network):
+        return 32, 4, 15  # as many steps as batches of 64 would get, for half the work
+    batch = 128 if (settings.image_size or 0) <= 2 * SMALL_SIDE or images >= 20_000 else 64
+    if not settings.pretrained:
+        return batch, 30, 90
+    return (batch, 10, 30) if stages == ALL_STAGES else (batch, 5, 15)  # cached features are not augmented
+
+
 def choose_training(
     settings: FlatSettings, backbone: Backbone, network: Network, images: int, device: Device
 ) -> Recipe:
@@ -161,14 +174,13 @@ def choose_training(
         lr, weight_decay = FRESH_RATE, 0.5
     else:
         lr, weight_decay = fine_tuning_rate(network, stages) if settings.pretrained else FRESH_RATE, 0.05
-    plenty = ((settings.image_size or 0) <= 2 * SMALL_SIDE or images >= 20_000) and stages != 0
-    batch_size = settings.batch_size or min(128 if plenty else 64, max(8, images // 16))
-    fine_tuning = 10 if stages == ALL_STAGES else 5  # cached features are not augmented
-    usual = 20 if stages == 0 else fine_tuning if settings.pretrained else 30
+    largest_batch, fewest_epochs, most_epochs = _pace(settings, network, images, stages)
+    batch_size = settings.batch_size or min(largest_batch, max(8, images // 16))
+    epochs = int(np.clip(math.ceil(MIN_STEPS * batch_size / images), fewest_epochs, most_epochs))
     defaults = FlatSettings(
         train_stages=stages,
         batch_size=batch_size,
-        epochs=max(usual, min(3 * usual, math.ceil(MIN_STEPS * batch_size / images)), schedule.last_switch),
+        epochs=max(epochs, schedule.last_switch),
         lr=lr,
         weight_decay=weight_decay,
         label_smoothing=LABEL_SMOOTHING,

@@ -14,6 +14,7 @@ from hiertool.data.pixels import pixels
 from hiertool.engine import inference
 from hiertool.engine.feed import Feed
 from hiertool.engine.fit import Plan, Record, fit, one_cycle, steps_per_epoch
+from hiertool.engine.kernels import numpy_on_one_thread
 from hiertool.engine.processes import Processes
 from hiertool.model.building import carry_over, first_trained, fold_network, saved_network
 from hiertool.model.chain import Output
@@ -21,6 +22,7 @@ from hiertool.model.choosing import precision_of
 from hiertool.model.encoder import Encoder
 from hiertool.model.extractor import Cut
 from hiertool.model.means import MeansHead
+from hiertool.model.model import FEATURE_BATCH
 from hiertool.model.network import Network
 from hiertool.model.opening import is_frozen
 from hiertool.model.transform import NOISE, Augment, Normalise, in_pairs, with_mirror_images
@@ -35,7 +37,6 @@ from hiertool.training.recipe import initialise
 from hiertool.training.setup import Setup
 
 COMPILE_FROM_STEPS = 20_000  # on CUDA; a shorter run does not repay compiling
-LIGHT_BATCH = 256
 
 
 class Trainer:
@@ -129,7 +130,7 @@ class Trainer:
         def validate() -> Record:
             if not len(feed):
                 return {}
-            found = inference.collect(logits, feed, LIGHT_BATCH if loss.network.is_light else size, self.processes)
+            found = inference.collect(logits, feed, FEATURE_BATCH if loss.network.is_light else size, self.processes)
             if loss.network.means and closeness is not None:
                 allowed = allowed_columns(setup.tree, nodes)[:, -1]
                 found[-1] = means.weighed_in(loss.network.means, found[-1], closeness, allowed)
@@ -193,6 +194,7 @@ def _share_means_factor(final: Network, of_folds: list[Network]) -> None:
             head.factor.fill_(factor)
 
 
+@numpy_on_one_thread()
 def train(setup: Setup, run: Run, processes: Processes) -> None:
     trainer = Trainer(setup, run, processes)
     network, splits = setup.network.after(trainer.start), setup.used.splits

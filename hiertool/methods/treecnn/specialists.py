@@ -15,6 +15,7 @@ from hiertool.engine import device as devices
 from hiertool.engine import inference
 from hiertool.engine.feed import Feed
 from hiertool.engine.fit import Plan, fit, one_cycle, steps_per_epoch
+from hiertool.engine.kernels import numpy_on_one_thread
 from hiertool.engine.processes import Processes
 from hiertool.engine.step import Optimiser
 from hiertool.methods.treecnn.branches import FastBranch, fine_part, new_branch, redivided
@@ -187,6 +188,7 @@ class Specialists:
             split_to_routed[split] = [self._routed(group, *parts) for parts in zip(trials, places, scaled)]
         return TriedBranch(group, final.start, scale, split_to_routed)
 
+    @numpy_on_one_thread()
     def try_all(self, groups: Sequence[Group], processes: Processes) -> dict[Group, TriedBranch]:
         """Train each distinct group of two or more, divided among the processes, and try it on the held-out images."""
         distinct = sorted({group for group in groups if len(group) > 1}, key=lambda group: (-len(group), group))
