@@ -33,6 +33,7 @@ from hiertool.tree.learn import Group, retrained_layers
 EPOCHS = 1, 16  # the range; within it, a branch sees about IMAGES_SEEN images
 IMAGES_SEEN = 2000
 RATE_SCALE = 2  # of the rate for fine-tuning a whole network, since a branch has few stages and few steps
+LIGHT_BRANCH_RATE = 1e-3  # for a last block that trains alone, through its class token
 WEIGHT_DECAY = 0.05
 GRAPH_FROM_STEPS = 50  # fewer do not repay capturing a CUDA graph
 
@@ -77,9 +78,10 @@ class Specialists:
         self.trials = Trials(trunk, images, settings)
         self.network = self.trials.final.network
         self.truth = true_columns(trunk.tree, images.labels, trunk.tree.depth - 1)
-        self.stage_rate = RATE_SCALE * fine_tuning_rate(self.network, 2)
+        self.heavy_rate = RATE_SCALE * fine_tuning_rate(self.network, 2)
         # A transformer's last block trains through one token. The block before it costs some sixty times as much.
-        usual = 2 if self.device.is_cpu and has_light_last_stage(self.network) else 3
+        self.has_light_stage = has_light_last_stage(self.network)
+        usual = 2 if self.device.is_cpu and self.has_light_stage else 3
         self.max_layers = settings.max_layers or max(usual, settings.min_layers + 1)
 
     def start_of(self, group: Group) -> int:
@@ -91,6 +93,14 @@ class Specialists:
             self.similarity, group, settings.alpha, settings.beta, settings.min_layers, self.max_layers
         )
         return stages.start_of_last(layout, layers - 1)
+
+    def _stage_rate(self, group: Group) -> float | None:
+        """The usual rate of the stages in a group's branch. None if it has only a classifier."""
+        start, layout = self.start_of(group), self.network.layout
+        if start == len(layout):
+            return None
+        is_light = self.has_light_stage and start == stages.start_of_last(layout, 1)
+        return LIGHT_BRANCH_RATE if is_light else self.heavy_rate
 
     def _columns(self, group: Group) -> tuple[np.ndarray, np.ndarray]:
         """For every image: whether its label lies wholly inside the group, and the branch's columns that it allows."""
@@ -105,12 +115,11 @@ class Specialists:
             images = int(self._columns(group)[0][self.trials.final.learned].sum())
         if not images:
             return None
-        has_stages = self.start_of(group) < len(self.network.layout)
         smoothing = self.trunk.recipe.label_smoothing if settings.label_smoothing is None else settings.label_smoothing
         return BranchRecipe(
             epochs=settings.branch_epochs or default_epochs(images),
             batch_size=settings.batch_size or default_batch_size(images),
-            lr=settings.branch_lr or (self.stage_rate if has_stages else FRESH_RATE),
+            lr=settings.branch_lr or self._stage_rate(group) or FRESH_RATE,
             label_smoothing=smoothing,
         )
 
@@ -129,9 +138,7 @@ class Specialists:
             loss = Loss(branch, allowed[rows, None], smoothing=smoothing, balance=balance, fixed_norms=True)
             feed = Feed([base.features[branch.inputs[0]], allowed[:, None]], self.device, rows)
             steps = recipe.epochs * steps_per_epoch(len(rows), recipe.batch_size)
-            optimiser = Optimiser(
-                "adamw", WEIGHT_DECAY, rate_scales(loss, {}, self.stage_rate if branch.stages else None)
-            )
+            optimiser = Optimiser("adamw", WEIGHT_DECAY, rate_scales(loss, {}, self._stage_rate(group)))
             seed = int(cache.key("seed", self.settings.seed, group)[-8:], 16)
 
             def row_at(step: int) -> list[float]:
