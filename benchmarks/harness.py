@@ -58,6 +58,12 @@ def empty_cache():
     os.environ["HIERTOOL_CACHE"] = tempfile.mkdtemp(dir=Path.cwd())
 
 
+def read_once(paths):
+    """Bring files into the system's cache, so that the first command to be timed does not wait for the disk."""
+    for path in paths:
+        Path(path).read_bytes()
+
+
 def cap_to_avx2(folder):
     """From now on, every command sees a processor with AVX2 and nothing newer. avx2_only.c says how."""
     library = Path(folder, "avx2_only.so")

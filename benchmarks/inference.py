@@ -11,7 +11,7 @@ import statistics
 from pathlib import Path
 
 import numpy as np
-from harness import class_folders, hiertool, peer, preparation, row, show
+from harness import class_folders, hiertool, peer, preparation, read_once, row, show
 from PIL import Image
 
 BACKBONE_TO_TIMM = {"vit-small": "vit_small_patch16_224.augreg_in21k_ft_in1k", "resnet18": "resnet18.a1_in1k"}
@@ -40,6 +40,7 @@ def _compare(title, backbone, paths, labels):
     def right(answers):
         return float(np.mean([answer == label for answer, label in zip(answers, labels, strict=True)]))
 
+    read_once(paths)
     with open("files.txt") as files:
         ours = hiertool("predict", "run", "-", "--device=cpu", stdin=files)
     answers = [line["class"] for line in csv.DictReader(io.StringIO(ours.output))]
@@ -51,6 +52,7 @@ def _compare(title, backbone, paths, labels):
         ("timm, fp32", "predict_timm.py", BACKBONE_TO_TIMM[backbone], "run/weights.safetensors"),
         ("ONNX Runtime, fp32", "predict_onnx.py", "plain.onnx"),
     ):
+        read_once(paths)
         timing = peer(*command, "files.txt")
         theirs = [names[int(index)] for index in timing.output.split()]
         differing = sum(one != other for one, other in zip(answers, theirs))

@@ -13,6 +13,7 @@ import grocery
 import harness
 import inference
 import manifests
+import released
 import scale
 import training
 import treecnn
@@ -23,6 +24,7 @@ NAME_TO_BENCHMARK = {
     "large-photos": inference.large_photos,
     "grocery": grocery.cold_and_changed,
     "rival": grocery.beside_mt_trainer,
+    "released": released.everyday_commands,
     "sweep": treecnn.sweep,
     "treecnn": treecnn.inference,
     "bcnn": training.bcnn_b,

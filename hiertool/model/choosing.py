@@ -27,7 +27,7 @@ INT8_FROM_SIDE = 96  # a network for smaller images is quick as it is, and tryin
 # Of int8's features, as a share of how much fp32's differ between images. On fine-grained classes 0.1 to 0.15 costs
 # about a tenth of a point of accuracy, and 0.23 nearly a whole one. A sample's figure strays by about 0.015.
 MOST_ERROR = 0.17
-RACED_IMAGES = 4
+RACES, RACED_IMAGES = 4, 4
 HEAD_START = 1.1  # int8 wins a close race, since later commands then need not load torch
 IMAGES_PER_THREAD = 4  # in a batch, so that few threads stand idle at its end
 Sample = Callable[[], np.ndarray]
@@ -92,14 +92,24 @@ def _seconds(runtime: Runtime, pixels: np.ndarray) -> float:
     return min(times)
 
 
+def _wins(int8: Runtime, usual: Runtime, pixels: np.ndarray) -> bool:
+    """The verdict is kept, and another program may hold the cores for a moment. So a lost race is run again."""
+    own, other = [], []
+    for _ in range(RACES):
+        own.append(_seconds(int8, pixels))
+        other.append(_seconds(usual, pixels))
+        if min(own) < HEAD_START * min(other):
+            return True
+    return False
+
+
 def _int8_is_faster(encoder: "Encoder", sample: Sample, conversion: Callable[[], Conversion | None]) -> bool:
     def race() -> bytes:
         usual = _in_torch(encoder, encoder.hardware)
         if not (usual.device and usual.device.is_cpu) or not (int8 := conversion()):
             return b"torch"
         pixels = np.resize(sample(), (max(RACED_IMAGES, thread_count()), *sample().shape[1:]))
-        is_faster = _seconds(_converted(int8, "int8"), pixels) < HEAD_START * _seconds(usual, pixels)
-        return b"int8" if is_faster else b"torch"
+        return b"int8" if _wins(_converted(int8, "int8"), usual, pixels) else b"torch"
 
     # A GPU that is installed later changes the key, though torch is not asked.
     gpu_signs = [bool(shutil.which("nvidia-smi")), *map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg"))]

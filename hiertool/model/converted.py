@@ -93,12 +93,12 @@ def in_int8(encoder: "Encoder", pixels: np.ndarray, *, shared: bool) -> Conversi
 
 
 def _choice_key(encoder: "Encoder") -> str:
-    return cache.key("choice", VERSION, encoder.keys, encoder.run_id)
+    return cache.key("choice", VERSION, encoder.keys, encoder.images_key)
 
 
 def remember(encoder: "Encoder", conversion: Conversion) -> None:
     """Note that a conversion agrees with fp32 on the images of the encoder's run."""
-    if encoder.run_id:
+    if encoder.images_key:
         cache.blob(_choice_key(encoder), f"{conversion.name} {conversion.key}".encode)
 
 

@@ -24,7 +24,7 @@ class Encoder:
     """Nothing is built, and torch is not imported, until it is needed.
 
     `name` stands for the cut in the cache, so that a later command can find its conversion without building it.
-    `run_id` is the run that it serves. Once int8 has agreed with fp32 on that run's images, it is not checked again.
+    `images_key` stands for its run's images. Once int8 has agreed with fp32 on those, it is not checked again.
     """
 
     def __init__(
@@ -34,10 +34,10 @@ class Encoder:
         hardware: Hardware,
         *,
         name: str | None = None,
-        run_id: str | None = None,
+        images_key: str | None = None,
     ) -> None:
         self._build, self.preprocessing, self.hardware = build, preprocessing, hardware
-        self.name, self.run_id = name, run_id
+        self.name, self.images_key = name, images_key
         self._runtime: Runtime | None = None
 
     @cached_property

@@ -58,12 +58,12 @@ class Model:
         *,
         is_frozen: bool,
         name: str | None = None,
-        run_id: str | None = None,
+        images_key: str | None = None,
         routes: bool = False,
     ) -> None:
         self._build, self.preprocessing, self.is_frozen = build, preprocessing, is_frozen
         self.name, self.routes = name, routes
-        self.encoder = Encoder(self._cut, preprocessing, hardware, name=name, run_id=run_id)
+        self.encoder = Encoder(self._cut, preprocessing, hardware, name=name, images_key=images_key)
         self._tops: dict[str, Forward] = {}
 
     @cached_property

@@ -95,6 +95,6 @@ def open_model(
         hardware,
         is_frozen=is_frozen(run.recipe),
         name=f"{run.key} {exit_level} {DESIGN_VERSION}",
-        run_id=trunk.manifest.id,
+        images_key=trunk.images_key,
         routes=bool(run.manifest.branches),
     )

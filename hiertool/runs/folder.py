@@ -190,6 +190,11 @@ class Run:
                 parts.append(_checksum(name, content))
         return hashlib.sha256("".join(parts).encode()).hexdigest()
 
+    @property
+    def images_key(self) -> str:
+        """Stands for the run's images in the cache. Unlike the id, it stays the same when the run finishes."""
+        return self.manifest.checksums.get(SPLIT, self.manifest.id)
+
     def settings(self, model: type[Model]) -> Model:
         """The saved settings that `model` has. One that the run lacks takes its default."""
         try:

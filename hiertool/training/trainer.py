@@ -63,7 +63,7 @@ class Trainer:
             lambda: Cut(setup.network.layout, wanted, setup.preprocessing),
             setup.preprocessing,
             hardware,
-            run_id=run.manifest.id if run else None,
+            images_key=run.images_key if run else None,
         )
         runtime = self.encoder.runtime_for(setup.used)
         if run:

@@ -79,7 +79,7 @@ class Trials:
         if not self.model.is_frozen or not set(early) <= set(design.inputs):
             plain = preprocessing.model_copy(update={"mirror": False})  # a branch sees the image alone
             cut = Cut(design.network.layout, sorted({*early, *design.inputs}), plain)
-            encoder = Encoder(lambda: cut, plain, self.hardware, run_id=encoder.run_id)
+            encoder = Encoder(lambda: cut, plain, self.hardware, images_key=encoder.images_key)
         self.runtime = encoder.runtime_for(self.images)
         shared = dict(zip(encoder.cut.wanted, encoder.features(self.images)))
         device = self.runtime.top_device
