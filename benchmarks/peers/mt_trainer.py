@@ -8,6 +8,7 @@ class names up at GBIF. That only saves it time.
 """
 
 import json
+import os
 import sys
 import time
 from collections import OrderedDict
@@ -25,6 +26,8 @@ START = time.perf_counter()
 MODEL = {"model_type": "timm:vit_small_patch16_224.augreg_in21k_ft_in1k", "hidden": True, "droprate": 0.1}
 MODEL |= {"normalized": True, "fine_tune": False, "weights": None}
 CPU, HAS_BF16 = torch.device("cpu"), torch.cpu._is_avx512_bf16_supported()
+# It calls a C++ compiler, which crashes under --avx2's library. This process has loaded that, and stays capped.
+os.environ.pop("LD_PRELOAD", None)
 
 
 def no_look_up(request, **_):
