@@ -91,6 +91,12 @@ def class_folders(name):
     return root / "101_ObjectCategories" if name == "caltech101" else root
 
 
+def caltech_photos():
+    """A sorted list of photos for each of Caltech-101's classes."""
+    folders = sorted(folder for folder in class_folders("caltech101").iterdir() if "BACKGROUND" not in folder.name)
+    return [sorted(folder.glob("*.jpg")) for folder in folders]
+
+
 def accuracy(run, *arguments, **options):
     return json.loads(hiertool("eval", run, *arguments, **options).output)["accuracy"]
 

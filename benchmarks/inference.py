@@ -11,7 +11,7 @@ import statistics
 from pathlib import Path
 
 import numpy as np
-from harness import class_folders, hiertool, peer, preparation, read_once, row, show
+from harness import caltech_photos, hiertool, peer, preparation, read_once, row, show
 from PIL import Image
 
 BACKBONE_TO_TIMM = {"vit-small": "vit_small_patch16_224.augreg_in21k_ft_in1k", "resnet18": "resnet18.a1_in1k"}
@@ -20,8 +20,7 @@ TRAINING_PHOTOS = 6  # of each class
 
 def _train(backbone):
     """Train a run on a few photos of each class. Return the other photos, shuffled."""
-    folders = sorted(folder for folder in class_folders("caltech101").iterdir() if "BACKGROUND" not in folder.name)
-    photos = [sorted(folder.glob("*.jpg")) for folder in folders]
+    photos = caltech_photos()
     lines = [f"{path},{path.parent.name}\n" for paths in photos for path in paths[:TRAINING_PHOTOS]]
     Path("train.csv").write_text("path,label\n" + "".join(lines))
     hiertool("train", "flat", "--data=train.csv", f"--backbone={backbone}", "--train-stages=0", "-o", "run")

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from harness import class_folders, empty_cache, hiertool, read_once, show
+from harness import caltech_photos, class_folders, empty_cache, hiertool, read_once, show
 
 TRAINING_PHOTOS, OTHER_PHOTOS = 8, 6  # of each class
 
@@ -26,8 +26,7 @@ def everyday_commands(options):
     if not options.released_python:
         print("\nreleased: left out, since it needs --released-python")
         return
-    folders = sorted(folder for folder in class_folders("caltech101").iterdir() if "BACKGROUND" not in folder.name)
-    photos = [sorted(folder.glob("*.jpg")) for folder in folders]
+    photos = caltech_photos()
     training = [path for paths in photos for path in paths[:TRAINING_PHOTOS]]
     others = [path for paths in photos for path in paths[TRAINING_PHOTOS:][:OTHER_PHOTOS]]
     Path("train.csv").write_text("path,label\n" + "".join(f"{path},{path.parent.name}\n" for path in training))

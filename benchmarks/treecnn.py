@@ -4,13 +4,12 @@ import json
 import sys
 from pathlib import Path
 
-from harness import class_folders, empty_cache, hiertool, preparation, row, show
+from harness import caltech_photos, empty_cache, hiertool, preparation, row, show
 
 
 def _train_trunk(per_class, python=sys.executable):
     """Heads on a frozen `vit-small`. Return the photos, and what to call them."""
-    folders = sorted(folder for folder in class_folders("caltech101").iterdir() if "BACKGROUND" not in folder.name)
-    paths = [path for folder in folders for path in sorted(folder.glob("*.jpg"))[:per_class]]
+    paths = [path for photos in caltech_photos() for path in photos[:per_class]]
     Path("photos.csv").write_text("path,label\n" + "".join(f"{path},{path.parent.name}\n" for path in paths))
     with preparation():
         train = "train flat --data=photos.csv --backbone=vit-small --train-stages=0 --label-smoothing=0 -o trunk"
